@@ -1,0 +1,1 @@
+"""Federated learning with no server: Byzantine consensus on one bit-identical model."""

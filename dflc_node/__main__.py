@@ -1,0 +1,3 @@
+from dflc_node.cli.main import main
+
+main()

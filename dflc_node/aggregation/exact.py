@@ -1,0 +1,89 @@
+"""Inner products and weighted sums of encoded updates, bit for bit the same everywhere."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dflc_node.aggregation.codec import Codec, Encoded
+from dflc_node.aggregation.layout import CHUNK, TINY, Array, Float32s
+
+Floats: TypeAlias = NDArray[np.float64]
+
+
+class Products(NamedTuple):
+    gram: Floats  # [i, j] = <update i, update j>
+    cross: Floats  # [i] = <update i, the same node's last update>
+    along: Floats  # [i] = <update i, the last aggregate>
+
+
+def inner_products(
+    codec: Codec,
+    updates: Sequence[Encoded],
+    previous: Sequence[Encoded | None],
+    aggregate: Encoded | None,
+) -> Products:
+    """Exact within a block, then added in float64 from the first block to the last."""
+    m = len(updates)
+    # A block's products sum to at most 2**24 for int8 and 2**40 for int16, so whatever order
+    # BLAS adds them in, nothing is rounded.
+    scratch: Array = np.empty(
+        (2 * m + 1) * CHUNK, np.float32 if codec.dtype == np.int8 else np.float64
+    )
+    rows = [*updates, aggregate, *previous]
+    scales = np.zeros((codec.layout.blocks, len(rows)))
+    for scale, row in zip(scales.T, rows, strict=True):
+        if row is not None:
+            scale[:] = np.ldexp(1.0, row.exponents)
+
+    total = np.zeros((m, m + 2))  # columns: gram, along, cross
+    for chunk in codec.layout.chunks:
+        count, width = chunk.shape
+        stack = scratch[: len(rows) * count * width].reshape(len(rows), count, width)
+        for mantissas, row in zip(stack, rows, strict=True):
+            mantissas[:] = 0 if row is None else chunk.of(row.mantissas)
+        blocks, scale = stack.transpose(1, 0, 2), scales[chunk.blocks]
+        terms = np.empty((count, m, m + 2))
+        terms[..., :-1] = (blocks[:, :m] @ blocks[:, : m + 1].mT) * scale[:, None, : m + 1]
+        terms[..., -1] = np.vecdot(blocks[:, :m], blocks[:, m + 1 :]) * scale[:, m + 1 :]
+        terms *= scale[:, :m, None]
+        terms[0] += total
+        total = np.add.accumulate(terms)[-1]
+    total = total + 0.0  # the sign of a zero depends on the BLAS
+    return Products(total[:, :m], total[:, -1], total[:, m])
+
+
+def weighted_sum(codec: Codec, updates: Sequence[Encoded], weights: Floats) -> Iterator[Float32s]:
+    """The layout's chunks in turn: in float32, node by node, multiply then add."""
+    coefficients = [
+        flushed(np.ldexp(weight, update.exponents)).astype(np.float32)[:, None]
+        for update, weight in zip(updates, weights, strict=True)
+    ]
+    scratch = np.empty(CHUNK, np.float32)
+    for chunk in codec.layout.chunks:
+        total = np.zeros(chunk.shape, np.float32)
+        term = scratch[: total.size].reshape(chunk.shape)
+        for update, coefficient in zip(updates, coefficients, strict=True):
+            term[:] = chunk.of(update.mantissas)
+            term *= coefficient[chunk.blocks]
+            total += term
+        yield total
+
+
+def lower_median(arrays: Sequence[Array]) -> Array:
+    """Coordinate by coordinate, with -0.0 read as 0.0."""
+    stack = np.stack(arrays)
+    middle = (len(arrays) - 1) // 2
+    if stack.dtype.kind != "f":
+        return np.asarray(np.sort(stack, axis=0)[middle])
+    # Compared as integers, since a processor that flushes subnormals finds them all equal.
+    bits = stack.view(f"i{stack.itemsize}")
+    sign = np.iinfo(bits.dtype).min
+    keys = np.sort(np.where(bits < 0, sign - np.minimum(bits, -1), bits), axis=0)[middle, ...]
+    return np.where(keys < 0, sign - np.minimum(keys, -1), keys).view(stack.dtype)
+
+
+def flushed(values: Floats) -> Floats:
+    """Zero what has decayed away, before it can turn subnormal."""
+    return np.where(np.abs(values) < TINY, 0.0, values)

@@ -1,0 +1,124 @@
+"""Where each named tensor lies in a model's bytes."""
+
+from collections.abc import Iterator, Mapping
+from math import prod
+from typing import Any, NamedTuple, Self, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+BLOCK = 1024
+CHUNK = 64 * BLOCK  # values at a time, which keeps the arithmetic in cache
+TINY = 2.0**-100
+
+Array: TypeAlias = NDArray[Any]
+Float32s: TypeAlias = NDArray[np.float32]
+Shape: TypeAlias = tuple[int, ...]
+
+
+class Weights(NamedTuple):
+    """A model as named arrays."""
+
+    parameters: Mapping[str, Array]
+    buffers: Mapping[str, Array]
+
+
+class Tensor(NamedTuple):
+    name: str
+    dtype: str
+    shape: Shape
+
+    @property
+    def size(self) -> int:
+        return prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * np.dtype(self.dtype).itemsize
+
+
+class Chunk(NamedTuple):
+    """Consecutive blocks of one width."""
+
+    values: slice
+    blocks: slice
+    shape: tuple[int, int]
+
+    def of(self, flat: Array) -> Array:
+        return flat[self.values].reshape(self.shape)
+
+
+class Layout:
+    """Parameters as float32, end to end, then the buffers in their own types.
+
+    Each tensor starts a new block and nothing is padded, so a tensor's last block may be narrow.
+    """
+
+    def __init__(self, parameters: tuple[Tensor, ...], buffers: tuple[Tensor, ...]) -> None:
+        self.parameters = parameters
+        self.buffers = buffers
+        self.values = sum(tensor.size for tensor in parameters)
+        self.buffer_bytes = sum(tensor.nbytes for tensor in buffers)
+        self.nbytes = 4 * self.values + self.buffer_bytes
+        self.chunks = list(self._chunks())
+        self.blocks = self.chunks[-1].blocks.stop if self.chunks else 0
+
+    @classmethod
+    def of(cls, weights: Weights) -> Self:
+        parameters = (Tensor(name, "float32", a.shape) for name, a in weights.parameters.items())
+        buffers = (Tensor(name, a.dtype.name, a.shape) for name, a in weights.buffers.items())
+        # Equal sizes side by side share chunks. Wide types first keep every buffer aligned.
+        return cls(
+            tuple(sorted(parameters, key=lambda t: (-t.size, t.name))),
+            tuple(sorted(buffers, key=lambda t: (-np.dtype(t.dtype).itemsize, t.name))),
+        )
+
+    def flat(self, data: memoryview) -> Float32s:
+        """All parameters of a model, as a view of its bytes."""
+        return np.frombuffer(data, np.float32, self.values)
+
+    def named(self, data: memoryview) -> Weights:
+        """All tensors of a model, as views of its bytes."""
+        return Weights(views(self.parameters, data), self.buffers_of(data))
+
+    def buffers_of(self, data: memoryview) -> dict[str, Array]:
+        return views(self.buffers, data[4 * self.values :])
+
+    def pack(self, weights: Weights) -> Iterator[memoryview]:
+        """The bytes of an initial model."""
+        for tensor in self.parameters:
+            values = np.array(weights.parameters[tensor.name], np.float32)
+            values[np.abs(values) < TINY] = 0
+            yield raw(values)
+        for tensor in self.buffers:
+            yield raw(weights.buffers[tensor.name])
+
+    def _chunks(self) -> Iterator[Chunk]:
+        runs: list[list[int]] = []  # [width, blocks]
+        for tensor in self.parameters:
+            whole, rest = divmod(tensor.size, BLOCK)
+            for width, count in ((BLOCK, whole), (rest, 1)):
+                if width and count and runs and runs[-1][0] == width:
+                    runs[-1][1] += count
+                elif width and count:
+                    runs.append([width, count])
+        value = block = 0
+        for width, count in runs:
+            stride = min(CHUNK // width, 256)  # inner products take memory per block
+            for rows in (min(stride, count - start) for start in range(0, count, stride)):
+                end = value + rows * width
+                yield Chunk(slice(value, end), slice(block, block + rows), (rows, width))
+                value, block = end, block + rows
+
+
+def views(tensors: tuple[Tensor, ...], data: memoryview) -> dict[str, Array]:
+    """The tensors that lie end to end at the start of `data`."""
+    arrays, offset = {}, 0
+    for name, dtype, shape in tensors:
+        arrays[name] = np.frombuffer(data, dtype, prod(shape), offset).reshape(shape)
+        offset += arrays[name].nbytes
+    return arrays
+
+
+def raw(array: Array) -> memoryview:
+    return np.ascontiguousarray(array).reshape(-1).view(np.uint8).data

@@ -1,0 +1,1 @@
+"""Misbehaviours, each a wrapper round a seam of an honest node."""

@@ -1,0 +1,74 @@
+"""Attacks on timing and on the connections themselves."""
+
+import asyncio
+import random
+
+from dflc_node.byzantine.attack import Attack
+from dflc_node.byzantine.catalogue import Flag
+from dflc_node.wire import frames
+from dflc_node.wire.messages import MAX_EPOCHS, Attest, Aux, BVal, Message, Parcel, Ready, Signed
+
+_PAUSE = 0.01  # seconds between looks at whether a peer has taken the last burst
+
+
+class Silent(Attack):
+    def intercept(self, peer: int, message: Message) -> None:
+        pass
+
+
+class Delay(Attack):
+    def intercept(self, peer: int, message: Message) -> None:
+        asyncio.get_running_loop().call_later(self.options["seconds"], self.send, peer, message)
+
+
+class Flood(Attack):
+    """Well-formed votes for every epoch and for rounds to come, and its last parcel over again."""
+
+    def __init__(self, flag: Flag) -> None:
+        super().__init__(flag)
+        self._parcels: dict[int, Parcel] = {}
+
+    def intercept(self, peer: int, message: Message) -> None:
+        if isinstance(message, Parcel) and isinstance(message.label, Signed):
+            self._parcels[peer] = message
+        self.send(peer, message)
+
+    async def run(self) -> None:
+        while True:
+            await asyncio.sleep(_PAUSE)
+            for peer, session in list(self.node.mesh.sessions.items()) if self.active else ():
+                if not session.votes.backlog:
+                    session.votes.write(b"".join(frames.batch(self._burst())))
+                if session.idle.is_set() and peer in self._parcels:
+                    session.send(self._parcels[peer])
+
+    def _burst(self) -> list[BVal | Aux | Ready | Attest]:
+        now, noise = self.node.replica.round, random.randbytes(64)
+        proposer, future = random.choice(self.peers), now + random.randrange(2, 10**9)
+        return [
+            *(BVal(now, proposer, epoch, 0) for epoch in range(1, MAX_EPOCHS)),
+            *(Aux(now + 1, proposer, epoch, 1) for epoch in range(1, MAX_EPOCHS)),
+            *(Ready(future + i, proposer, noise[:32]) for i in range(100)),
+            *(Attest(future + i, noise[:32], noise) for i in range(100)),
+        ]
+
+
+class Garbage(Attack):
+    async def run(self) -> None:
+        while True:
+            await asyncio.sleep(10 * _PAUSE)
+            for session in list(self.node.mesh.sessions.values()) if self.active else ():
+                session.votes.write(self._frame())
+
+    def _frame(self) -> bytes:
+        if random.random() < 0.02:
+            return b"\xff" * frames.PREFIX  # announces 4 GB, which ends the connection
+        body = random.choice(
+            [
+                random.randbytes(random.randrange(1, 300)),
+                frames.encode([Aux(self.node.replica.round, 0, 0, 1)])[:-1],
+                frames.encode([Aux(self.node.replica.round, 0, MAX_EPOCHS, 2)]),
+                b"\xdd\xff\xff\xff\xff",  # a list of four billion notes
+            ]
+        )
+        return len(body).to_bytes(frames.PREFIX) + body

@@ -1,0 +1,1 @@
+"""Argument parsing and printing. A command imports what it needs itself, so `--help` is quick."""

@@ -1,0 +1,88 @@
+"""status, export and verify. They only read a home, so they work beside a running node."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option, Typer
+
+from dflc_node.cli import options
+from dflc_node.errors import UsageError
+from dflc_node.wire.quorums import node_names
+
+app = Typer()
+
+
+@app.command()
+def status(
+    path: options.HomePath,
+    as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
+) -> None:
+    """Show a home's last final round.
+
+    Example: dflc status cluster/node0 --json
+    """
+    from dflc_node.node.home import Home
+    from dflc_node.node.status import status
+
+    found = status(Home(path))
+    if as_json:
+        print(json.dumps(found))
+        return
+    process = f"running (pid {found['pid']})" if found["running"] else "not running"
+    print(f"node{found['node']} of {found['nodes']}, task {found['task']}: {process}")
+    if found["recovering"]:
+        print("It is recovering: it observes, and does not vote yet.")
+    print(f"genesis  {found['genesis']}\nmodel    {found['model']}")
+    print(
+        f"round    {found['round']}, certified by {node_names(found['signers']) or 'the genesis'}"
+    )
+    for node, (trust, weight) in enumerate(zip(found["trust"], found["weights"], strict=True)):
+        absent = found["round"] and node not in found["subset"]
+        remark = "  excluded" if node in found["excluded"] else "  absent" if absent else ""
+        print(f"{f'node{node}':8} trust {trust:.2f}  weight {weight:.2f}{remark}")
+
+
+@app.command()
+def export(
+    path: options.HomePath,
+    target: Annotated[Path, Argument(metavar="MODEL.safetensors", help="The file to write.")],
+    round: Annotated[
+        int | None, Option(min=0, metavar="R", help="An earlier round that `keep_every` kept.")
+    ] = None,
+) -> None:
+    """Write the last final model, with its certificate in the metadata.
+
+    Example: dflc export cluster/node0 model.safetensors
+    """
+    from dflc_node.node import audit
+    from dflc_node.node.home import Home
+
+    state = audit.export(Home(path), target, round)
+    print(f"Wrote the model of round {state.round} ({state.model.hex()[:12]}) to {target}")
+
+
+@app.command()
+def verify(
+    path: Annotated[Path, Argument(metavar="HOME|MODEL.safetensors", help="What to check.")],
+    genesis: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="The cluster's genesis.json, from a trusted source."),
+    ] = None,
+) -> None:
+    """Check a home's whole ledger, or an exported model, against the members' signatures.
+
+    Example: dflc verify model.safetensors --genesis cluster/genesis.json
+    """
+    from dflc_node.node import audit
+    from dflc_node.node.home import Home, read_genesis
+
+    if not path.is_file():
+        home = Home(path)
+        state, proof = audit.verify_home(home, read_genesis(genesis) if genesis else home.genesis)
+    elif genesis:
+        state, proof = audit.verify_export(path, read_genesis(genesis))
+    else:
+        raise UsageError("a model is checked against its cluster's genesis; add --genesis FILE")
+    signers = node_names(node for node, _ in proof.signatures) if proof else "the genesis"
+    print(f"OK: round {state.round}, model {state.model.hex()}, certified by {signers}")

@@ -1,0 +1,63 @@
+"""The `dflc` command. A user's mistake ends in one line, never a traceback."""
+
+import signal
+import sys
+from typing import Annotated, NoReturn
+
+import typer
+
+from dflc_node.cli import auditing, ceremony, running
+from dflc_node.errors import DflcError
+
+app = typer.Typer(
+    help="Federated learning with no server and nobody to trust. Try `dflc demo`.",
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+app.add_typer(running.app)
+app.add_typer(auditing.app)
+app.add_typer(ceremony.app, name="ceremony", no_args_is_help=True)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"dflc {version('dflc')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    pass
+
+
+def main() -> NoReturn:
+    try:
+        sys.exit(app(prog_name="dflc", standalone_mode=False))
+    except typer.TyperException as error:
+        if "\n" in (message := error.format_message()):  # the help, for want of arguments
+            print(message, file=sys.stderr)
+            sys.exit(error.exit_code)
+        _fail(f"{message.rstrip('.')}; see --help", error.exit_code)
+    except DflcError as error:
+        _fail(error, error.exit_status)
+    except OSError as error:
+        if error.filename is None:
+            raise
+        _fail(
+            f"{error.filename}: {error.strerror}", 2 if isinstance(error, FileNotFoundError) else 1
+        )
+    except (KeyboardInterrupt, typer.Abort):
+        sys.exit(128 + signal.SIGINT)
+
+
+def _fail(message: object, status: int) -> NoReturn:
+    print(f"dflc: {message}", file=sys.stderr)
+    sys.exit(status)

@@ -1,0 +1,33 @@
+"""Arguments that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from dflc_node.wire.quorums import MAX_NODES
+
+BASE_PORT = 7400
+
+HomePath = Annotated[Path, Argument(metavar="HOME", help="A node's folder, such as DIR/node0.")]
+Nodes = Annotated[int, Option(min=1, max=MAX_NODES, metavar="N", help="How many members.")]
+Task = Annotated[
+    str | None, Option("--task", metavar="TASK", help="fusion (the default) or synthetic.")
+]
+Assignments = Annotated[
+    list[str] | None, Option("--set", metavar="KEY=VALUE", help="A setting; may be repeated.")
+]
+Hosts = Annotated[
+    str | None, Option(metavar="A,B,...", help="Each node's host or host:port. Default: 127.0.0.1.")
+]
+BasePort = Annotated[
+    int,
+    Option(min=1, max=65534, metavar="P", help="Node i takes port P + 2i, and the next for HTTP."),
+]
+Source = Annotated[
+    Path | None,
+    Option("--from", metavar="HOME", help="Keep this home's certified model and its settings."),
+]
+Rounds = Annotated[
+    int | None, Option(min=1, metavar="R", help="Stop once round R is final. Default: never.")
+]

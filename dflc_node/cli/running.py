@@ -1,0 +1,125 @@
+"""init, run, up and demo."""
+
+import shlex
+from collections import defaultdict
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit, Option, Typer
+
+from dflc_node.byzantine import catalogue
+from dflc_node.cli import options
+from dflc_node.errors import UsageError
+
+app = Typer()
+
+_BEHAVIOURS = (
+    "\b\nByzantine behaviours. They combine, and each takes from=ROUND (honest until then):\n  "
+    + "\n  ".join(catalogue.describe())
+)
+
+
+@app.command()
+def init(
+    folder: Annotated[Path, Argument(metavar="DIR", help="A new or empty folder.")],
+    nodes: options.Nodes,
+    task: options.Task = None,
+    assignments: options.Assignments = None,
+    base_port: options.BasePort = options.BASE_PORT,
+    hosts: options.Hosts = None,
+    source: options.Source = None,
+) -> None:
+    """Make a cluster: a genesis, and a home for each node.
+
+    Example: dflc init cluster --nodes 4 --task synthetic --set task.megabytes=10
+    """
+    from dflc_node.node.founding import Plan, addresses_for, found
+
+    plan = Plan.of(task, assignments or (), source)
+    genesis = found(folder, plan, addresses_for(nodes, hosts, base_port))
+    origin = f", from the model of round {o.round}" if (o := genesis.start.origin) else ""
+    print(
+        f"Made {nodes} home{'s' * (nodes > 1)} in {folder} for the {plan.task} task{origin}. "
+        f"The cluster tolerates {genesis.quorums.faulty} Byzantine."
+    )
+    if hosts:
+        print("Move each home to its host, and start it there with: dflc run HOME")
+    else:
+        print(f"Start them all with: dflc up {shlex.quote(str(folder))}")
+
+
+@app.command(epilog=_BEHAVIOURS)
+def run(
+    path: options.HomePath,
+    rounds: options.Rounds = None,
+    byzantine: Annotated[
+        list[str] | None, Option(metavar="NAME[:k=v,...]", help="Misbehave; see below.")
+    ] = None,
+    assignments: options.Assignments = None,
+    recover: Annotated[
+        bool, Option("--recover", help="The home is from a backup: observe until voting is safe.")
+    ] = False,
+    supervised: Annotated[bool, Option("--supervised", hidden=True)] = False,
+) -> None:
+    """Run one node. After a crash or a stop, it resumes.
+
+    Example: dflc run cluster/node3 --rounds 20 --byzantine equivocate:from=5
+    """
+    flags = [catalogue.parse(text) for text in byzantine or ()]
+    from dflc_node.byzantine.attack import Stack
+    from dflc_node.node.home import Home
+    from dflc_node.node.process import run_node
+
+    home = Home(path)
+    local = home.settings(assignments or ())
+    raise Exit(run_node(home, local, Stack(flags), rounds, recover=recover, supervised=supervised))
+
+
+@app.command(epilog=_BEHAVIOURS)
+def up(
+    folder: Annotated[Path, Argument(metavar="DIR", help="A folder made by `dflc init`.")],
+    rounds: options.Rounds = None,
+    byzantine: Annotated[
+        list[str] | None, Option(metavar="I=NAME[:k=v,...]", help="Make node I misbehave.")
+    ] = None,
+    assignments: options.Assignments = None,
+) -> None:
+    """Run every home in a folder, with a live view. Each logs to its node.log.
+
+    Example: dflc up cluster --rounds 20 --byzantine 3=sign-flip:factor=5
+    """
+    flags: defaultdict[int, list[str]] = defaultdict(list)
+    for text in byzantine or ():
+        index, _, flag = text.partition("=")
+        if not (index := index.strip().removeprefix("node")).isdecimal():
+            raise UsageError(f"--byzantine {text!r} names no node; write it as in 3=equivocate")
+        catalogue.parse(flag)
+        flags[int(index)].append(flag)
+    from dflc_node.lab.cluster import Cluster
+    from dflc_node.lab.view import View
+
+    cluster = Cluster(folder, rounds, flags, assignments or ())
+    if len(flags) > (tolerated := cluster.genesis.quorums.faulty):
+        print(f"Note: this cluster tolerates {tolerated} Byzantine, so it may stall or stop.")
+    raise Exit(View(cluster).watch())
+
+
+@app.command()
+def demo(
+    folder: Annotated[
+        Path | None, Option("--dir", metavar="DIR", help="A new folder. Default: dflc-demo.")
+    ] = None,
+) -> None:
+    """Four nodes train the fusion network, while one of them attacks.
+
+    Example: dflc demo --dir first-try
+    """
+    from dflc_node.lab import demo
+    from dflc_node.lab.view import View
+
+    folder = folder or demo.unused_folder()
+    print(demo.INTRODUCTION, flush=True)
+    cluster = demo.prepare(folder)
+    if status := View(cluster).watch():
+        raise Exit(status)
+    print(*demo.summary(folder, cluster), sep="\n")

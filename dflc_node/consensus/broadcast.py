@@ -1,0 +1,168 @@
+"""Bracha's reliable broadcast on digests: the part that direct and coded broadcast share.
+
+An honest node echoes one digest, and two quorums share an honest node, so only one digest can
+gather Q ECHO. The first honest READY needs those, and later ones need an honest READY, so all
+honest READY name that digest. A node commits at 2F + 1 READY. F + 1 of them are honest and reach
+everyone, who then send READY too: if one honest node commits, all do. And of the Q that echoed, at
+least k = N - 2F are honest and hold their data on disk, so the payload can always be rebuilt.
+"""
+
+from abc import ABC, abstractmethod
+from typing import NamedTuple
+
+from dflc_node.consensus.context import Context, Member
+from dflc_node.consensus.erasure import ErasureCode
+from dflc_node.consensus.tally import Tally
+from dflc_node.wire.blobs import Blob
+from dflc_node.wire.faults import Fault
+from dflc_node.wire.messages import Echo, Header, Parcel, Proof, Ready, Want
+
+
+class Claim(NamedTuple):
+    """What an ECHO vouches for."""
+
+    digest: bytes
+    length: int
+
+
+class Dispersal(NamedTuple):
+    """A signed payload, and what each node is sent of it."""
+
+    header: Header
+    payload: Blob
+    parcels: list[Parcel]
+
+
+class Broadcast(ABC):
+    def __init__(self, context: Context, proposer: int) -> None:
+        self._context = context
+        self._quorums = context.quorums
+        self._proposer = proposer
+        self._code = ErasureCode(context.quorums)
+        self._header: Header | None = None  # the first that was validly signed
+        self._echoes: Tally[Claim | None] = Tally()  # None: the sender spoiled its slot
+        self._readies: Tally[bytes] = Tally()
+        self._ready_sent = False
+        self.offered = False  # the proposer has used its one slot
+        self.checking = False
+        self._payloads: dict[bytes, Blob] = {}  # the one offered, and the one committed
+        self._answered: set[tuple[int, bool]] = set()  # (peer, whole): once per connection
+        self.committed: bytes | None = None
+
+    @staticmethod
+    @abstractmethod
+    def disperse(member: Member, round: int, parent: bytes, payload: Blob) -> Dispersal:
+        """Sign a payload and cut it up for sending. It touches no state, and may take long."""
+
+    @abstractmethod
+    def _on_message(self, sender: int, message: Echo | Want | Parcel) -> None: ...
+
+    @abstractmethod
+    def _vouch(self, parcel: Parcel) -> None:
+        """Echo what the proposer sent, which is journalled."""
+
+    @abstractmethod
+    def _progress(self) -> None:
+        """Act on the echoes and the commit so far."""
+
+    @abstractmethod
+    def repair(self) -> None:
+        """The payload is chosen, and waiting has not brought it."""
+
+    def forget(self, peer: int) -> None:
+        """The peer's connection broke, so answers to it may be lost."""
+        self._answered -= {(peer, False), (peer, True)}
+
+    @property
+    def payload(self) -> Blob | None:
+        return None if self.committed is None else self._payloads.get(self.committed)
+
+    def propose(self, dispersal: Dispersal) -> None:
+        """Send this node's own payload, which is journalled."""
+        self.offered = True
+        self._payloads[dispersal.header.digest] = dispersal.payload
+        for peer, parcel in enumerate(dispersal.parcels):
+            if peer != self._proposer:
+                self._context.tell(peer, parcel)
+        self._vouch(dispersal.parcels[self._proposer])
+
+    def receive(self, sender: int, message: Echo | Ready | Want | Parcel) -> None:
+        if isinstance(message, Ready):
+            self._on_ready(sender, message.digest)
+        else:
+            self._on_message(sender, message)
+        self._progress()
+
+    def restore(self, item: Ready | Parcel) -> None:
+        """Take up something that this node journalled before it crashed."""
+        if isinstance(item, Ready):
+            self._ready_sent = True
+            self._context.repeat(item)
+        else:
+            self.offered = True
+            self._vouch(item)
+
+    def has_echoed(self, peer: int) -> bool:
+        return peer in self._echoes.values
+
+    def _on_ready(self, sender: int, digest: bytes) -> None:
+        if not self._readies.add(sender, digest):
+            self._context.blame(sender, Fault.CONFLICTING_VOTE)
+        supporters = self._readies.count(digest)
+        if supporters >= self._quorums.one_honest:
+            self._send_ready_once(digest)
+        if supporters >= self._quorums.honest_majority and self.committed is None:
+            self.committed = digest
+
+    def _send_ready_once(self, digest: bytes) -> None:
+        if not self._ready_sent:
+            self._ready_sent = True
+            self._context.vote(Ready(self._context.round, self._proposer, digest))
+
+    def _count_echo(self, sender: int, header: Header) -> bool:
+        """True if this is the sender's first ECHO, and a valid one."""
+        claim = Claim(header.digest, header.length)
+        if sender in self._echoes.values:
+            if not self._echoes.add(sender, claim):
+                self._context.blame(sender, Fault.CONFLICTING_VOTE)
+            return False
+        valid = self._witness(sender, header)
+        self._echoes.add(sender, claim if valid else None)
+        return valid
+
+    def _backed_by(self, count: int, digest: bytes | None = None) -> Claim | None:
+        """The claim that `count` nodes have echoed, for any digest or the given one."""
+        for claim, echoes in self._echoes.counts.items():
+            if claim and echoes >= count and digest in (None, claim.digest):
+                return claim
+        return None
+
+    def _take_offer(self, sender: int, header: Header) -> bool:
+        """True for the proposer's first offer, if it is signed and builds on this node's state."""
+        if sender != self._proposer:
+            self._context.blame(sender, Fault.MALFORMED)
+            return False
+        first, self.offered = not self.offered, True
+        if not self._witness(sender, header) or not first:
+            return False
+        if header.parent != self._context.terms.parent:
+            self._context.blame(sender, Fault.BAD_PAYLOAD)
+            return False
+        return True
+
+    def _witness(self, sender: int, header: Header) -> bool:
+        """Check a header's signature, and keep it as evidence."""
+        if header == self._header:
+            return True
+        if not self._context.roster.valid_header(header):
+            self._context.blame(sender, Fault.BAD_SIGNATURE)
+            return False
+        evidence, signer = self._context.member.evidence, self._proposer
+        if self._header is None:
+            self._header = header
+            if signer not in evidence.newest or evidence.newest[signer].round < header.round:
+                evidence.newest[signer] = header
+        elif signer not in evidence.proofs and self._context.roster.conflict(self._header, header):
+            evidence.proofs[signer] = Proof(self._header, header)
+            self._context.blame(signer, Fault.EQUIVOCATION)
+        return True

@@ -1,0 +1,94 @@
+"""What the broadcasts and agreements of one round share."""
+
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from dflc_node.consensus.coin import Coin
+from dflc_node.consensus.step import Job, Kept, Step
+from dflc_node.wire.blobs import Blob, MakeBlob
+from dflc_node.wire.faults import Fault
+from dflc_node.wire.messages import Estimate, Header, Message, Parcel, Proof, Vote
+from dflc_node.wire.signing import Signer
+
+T = TypeVar("T")
+
+
+@dataclass(slots=True)
+class Evidence:
+    """What signed headers have shown. It outlives their rounds."""
+
+    newest: dict[int, Header] = field(default_factory=dict)  # by signer
+    proofs: dict[int, Proof] = field(default_factory=dict)  # by culprit
+
+
+@dataclass(slots=True)
+class Member:
+    """This node, as it takes part in every round."""
+
+    signer: Signer
+    coin: Coin
+    make_blob: MakeBlob
+    step: Step = field(default_factory=Step)
+    evidence: Evidence = field(default_factory=Evidence)
+
+
+@dataclass(frozen=True, slots=True)
+class Terms:
+    """What the parent state fixes for a round."""
+
+    round: int
+    parent: bytes
+    excluded: frozenset[int]
+    check: Callable[[Blob], Fault | None]  # a function of the payload and the parent state alone
+
+
+class Context:
+    """The one way out of a round: whatever is voted is journalled, sent, and remembered."""
+
+    def __init__(self, member: Member, terms: Terms, *, voting: bool) -> None:
+        self.member = member
+        self.terms = terms
+        self.voting = voting
+        self.step = member.step
+        self.roster = member.signer.roster
+        self.quorums = self.roster.quorums
+        self.me = member.signer.index
+        self.round = terms.round
+        self.listeners: set[int] = set()  # the peers that can take this round's messages now
+        self.history: list[tuple[int | None, Message]] = []  # to one peer, or to all
+        self.own: deque[Vote | Parcel] = deque()  # sent to all, and not yet heard by this node
+
+    def keep(self, item: Vote | Estimate | Parcel) -> None:
+        if self.voting:
+            self.step.persist.append(Kept(self.round, item))
+
+    def vote(self, vote: Vote | Parcel) -> None:
+        self.keep(vote)
+        self.repeat(vote)
+
+    def repeat(self, vote: Vote | Parcel) -> None:
+        """Send a vote that is already journalled."""
+        if self.voting:
+            self.history.append((None, vote))
+            self.step.send += [(peer, vote) for peer in self.listeners]
+            self.own.append(vote)
+
+    def tell(self, peer: int, message: Message) -> None:
+        """Send to one peer, now and again whenever it reconnects."""
+        self.history.append((peer, message))
+        self.answer(peer, message)
+
+    def answer(self, peer: int, message: Message) -> None:
+        """Send to one peer, once. If the connection breaks it will ask again."""
+        if peer in self.listeners:
+            self.step.send.append((peer, message))
+
+    def blame(self, peer: int, fault: Fault) -> None:
+        self.step.faults.append((peer, fault))
+
+    def job(
+        self, proposer: int, cost: int, work: Callable[[], T], then: Callable[[T], Any]
+    ) -> None:
+        self.step.jobs.append(Job(self.round, proposer, cost, work, then))

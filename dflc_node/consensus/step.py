@@ -1,0 +1,114 @@
+"""What the state machine asks of whoever drives it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields
+from typing import Any, NamedTuple
+
+from dflc_node.wire.blobs import Blob
+from dflc_node.wire.faults import Fault
+from dflc_node.wire.messages import Certificate, Estimate, Message, Parcel, Record, Vote
+
+
+class Job(NamedTuple):
+    """Hashing or coding, too slow for the event loop. `work` touches no protocol state."""
+
+    round: int
+    proposer: int
+    cost: int  # bytes
+    work: Callable[[], Any]
+    then: Callable[[Any], None]
+
+
+class Kept(NamedTuple):
+    """A vote, or a parcel that this node vouches for, to journal under its round."""
+
+    round: int
+    item: Vote | Estimate | Parcel
+
+
+class Checkpoint(NamedTuple):
+    """States to add to the ledger, oldest first, and the blobs that the last one names."""
+
+    states: list[Any]
+    blobs: dict[bytes, Blob]
+
+
+class Retire(NamedTuple):
+    """Rounds before `oldest_live` are dropped: their journal segments may go."""
+
+    oldest_live: int
+
+
+class Observe(NamedTuple):
+    """This node has lost part of its journal, and must not vote up to and including `through`."""
+
+    through: int | None  # None until the peers have said how far they are
+
+
+class Entered(Record, frozen=True):
+    """A round has begun, and wants this node's proposal."""
+
+    round: int
+
+
+class Committed(Record, frozen=True):
+    """This node's own broadcast has reached a quorum."""
+
+    round: int
+
+
+class QuorumIn(Record, frozen=True):
+    """Q proposals are accepted. Call `close` once the rest have had their grace."""
+
+    round: int
+
+
+class Missing(Record, frozen=True):
+    """A chosen payload has not arrived. Call `repair` unless it is about to."""
+
+    round: int
+    proposer: int
+
+
+class Decided(Record, frozen=True):
+    """The common subset, with every payload in it."""
+
+    round: int
+    payloads: dict[int, Blob]
+
+
+Event = Entered | Committed | QuorumIn | Missing | Decided
+Durable = Kept | Checkpoint | Certificate | Retire | Observe
+
+
+@dataclass(slots=True)
+class Step:
+    """The effects of some inputs.
+
+    `persist` must be on disk, in order and after that of earlier steps, before anything in `send`
+    leaves. The other lists may be acted on at once.
+    """
+
+    persist: list[Durable] = field(default_factory=list)
+    send: list[tuple[int, Message]] = field(default_factory=list)
+    jobs: list[Job] = field(default_factory=list)
+    events: list[Event] = field(default_factory=list)
+    faults: list[tuple[int, Fault]] = field(default_factory=list)
+    counted: list[str] = field(default_factory=list)  # "epoch", "coin" or "repair"
+
+    def __bool__(self) -> bool:
+        return bool(
+            self.persist or self.send or self.jobs or self.events or self.faults or self.counted
+        )
+
+    def take(self) -> "Step":
+        """Hand over what has gathered, and start empty."""
+        taken = Step()
+        for name in _LISTS:
+            gathered, empty = getattr(self, name), getattr(taken, name)
+            setattr(taken, name, gathered)
+            setattr(self, name, empty)
+        return taken
+
+
+_LISTS = [list_.name for list_ in fields(Step)]

@@ -1,0 +1,171 @@
+"""One round: the common subset of Ben-Or, Kelmer and Rabin.
+
+A node votes for a proposal when its broadcast commits, and against the rest only after Q
+agreements have decided for. Every honest proposal commits in the end, so that moment comes; from
+then on every agreement has every honest input, and ends. The subset is those decided for. It is
+the same everywhere, has at least Q members, and each of them committed at an honest node, so its
+payload can be had.
+"""
+
+from collections.abc import Iterable
+from functools import partial
+from typing import Any
+
+from dflc_node.consensus.agreement import Agreement
+from dflc_node.consensus.broadcast import Broadcast, Dispersal
+from dflc_node.consensus.coded import CodedBroadcast
+from dflc_node.consensus.context import Context
+from dflc_node.consensus.direct import DirectBroadcast
+from dflc_node.consensus.step import Committed, Decided, Job, Missing, QuorumIn
+from dflc_node.wire.blobs import Blob
+from dflc_node.wire.faults import Fault
+from dflc_node.wire.messages import (
+    Ballot,
+    Echo,
+    Estimate,
+    Header,
+    Parcel,
+    Proposal,
+    Ready,
+    Term,
+    Vote,
+    Want,
+    instance_of,
+)
+
+BROADCASTS: dict[str, type[Broadcast]] = {"direct": DirectBroadcast, "coded": CodedBroadcast}
+
+
+class CommonSubset:
+    def __init__(self, context: Context, broadcast: type[Broadcast]) -> None:
+        self.context = context
+        self._disperse = partial(
+            broadcast.disperse, context.member, context.round, context.terms.parent
+        )
+        proposers = [i for i in range(context.quorums.nodes) if i not in context.terms.excluded]
+        self._broadcasts = {i: broadcast(context, i) for i in proposers}
+        self._agreements = {i: Agreement(context, i) for i in proposers}
+        self.uncommitted = set(proposers)
+        self.undecided = set(proposers)
+        self.lacking: set[int] = set()  # chosen, but the payload is not here
+        self._chosen: dict[int, Blob] = {}
+        self._quorum_in = False
+        self._delivered = False
+        self.proposed = False
+        self.header: Header | None = None  # this node's own
+
+    def propose(self, payload: Blob) -> None:
+        """Offer this node's payload. Only the first call of a round counts, across crashes too."""
+        if self.context.voting and not self.proposed and self.context.me in self._broadcasts:
+            self._sign(payload, journalled=False)
+
+    def receive(self, sender: int, message: Vote | Want | Parcel) -> None:
+        self._route(sender, message)
+        self._hear_self()
+
+    def finish(self, job: Job, result: Any) -> None:
+        job.then(result)
+        self._review(job.proposer)
+        self._hear_self()
+
+    def close(self) -> None:
+        """Stop waiting for the proposals that have not committed."""
+        if self._quorum_in:
+            for proposer in self.uncommitted:
+                self._agreements[proposer].reject()
+            self._hear_self()
+
+    def repair(self, proposer: int) -> None:
+        self._broadcasts[proposer].repair()
+
+    def offered(self, proposer: int) -> bool:
+        """Whether anything has come from the proposer itself."""
+        return self._broadcasts[proposer].offered
+
+    def checking(self, proposer: int) -> bool:
+        """Whether the proposer's payload is here, and waits for its validity check."""
+        return self._broadcasts[proposer].checking
+
+    def restore(self, journal: Iterable[Vote | Estimate | Parcel]) -> None:
+        """Stand by everything that was journalled before a crash."""
+        for item in journal:
+            proposer = instance_of(item).proposer
+            if isinstance(item, Parcel) and proposer == self.context.me:
+                self._sign(item.body, journalled=True)
+            elif isinstance(item, Parcel | Ready):
+                self._broadcasts[proposer].restore(item)
+            elif not isinstance(item, Echo):
+                self._agreements[proposer].restore(item)
+        self._hear_self()
+
+    def admit(self, peer: int) -> None:
+        """The peer can take this round's messages: send it all so far, and from now on."""
+        if peer in self.context.listeners:
+            return
+        self.context.listeners.add(peer)
+        own = self._broadcasts.get(self.context.me)
+        holds_mine = own is not None and own.has_echoed(peer)
+        for to, message in self.context.history:
+            if to is None or (to == peer and not (holds_mine and isinstance(message, Parcel))):
+                self.context.answer(peer, message)
+
+    def dismiss(self, peer: int) -> None:
+        """The peer's connection is gone."""
+        self.context.listeners.discard(peer)
+        for broadcast in self._broadcasts.values():
+            broadcast.forget(peer)
+
+    def _sign(self, payload: Blob, *, journalled: bool) -> None:
+        def send(dispersal: Dispersal) -> None:
+            if self.context.voting:
+                self.header = dispersal.header
+                if not journalled:
+                    self.context.keep(Parcel(Proposal(dispersal.header), payload))
+                self._broadcasts[self.context.me].propose(dispersal)
+
+        self.proposed = True
+        self.context.job(self.context.me, len(payload), partial(self._disperse, payload), send)
+
+    def _hear_self(self) -> None:
+        while self.context.own:
+            self._route(self.context.me, self.context.own.popleft())
+
+    def _route(self, sender: int, message: Vote | Want | Parcel) -> None:
+        proposer = instance_of(message).proposer
+        if proposer not in self._broadcasts:
+            self.context.blame(sender, Fault.MALFORMED)
+            return
+        if isinstance(message, Ballot | Term):
+            self._agreements[proposer].receive(sender, message)
+        else:
+            self._broadcasts[proposer].receive(sender, message)
+        self._review(proposer)
+
+    def _review(self, proposer: int) -> None:
+        """Carry one proposer's progress from its broadcast to its agreement to the subset."""
+        broadcast, agreement = self._broadcasts[proposer], self._agreements[proposer]
+        if broadcast.committed is not None and proposer in self.uncommitted:
+            self.uncommitted.remove(proposer)
+            agreement.accept()
+            if proposer == self.context.me:
+                self.context.step.events.append(Committed(self.context.round))
+        if agreement.decision is not None and proposer in self.undecided:
+            self._on_decision(proposer, agreement.decision)
+        if proposer in self.lacking and (payload := broadcast.payload):
+            self.lacking.remove(proposer)
+            self._chosen[proposer] = payload
+        if not (self.undecided or self.lacking or self._delivered):
+            self._delivered = True
+            payloads = dict(sorted(self._chosen.items()))
+            self.context.step.events.append(Decided(self.context.round, payloads))
+
+    def _on_decision(self, proposer: int, accepted: int) -> None:
+        self.undecided.remove(proposer)
+        if not accepted:
+            return
+        self.lacking.add(proposer)
+        if self._broadcasts[proposer].payload is None:
+            self.context.step.events.append(Missing(self.context.round, proposer))
+        if len(self.lacking) + len(self._chosen) == self.context.quorums.quorum:
+            self._quorum_in = True
+            self.context.step.events.append(QuorumIn(self.context.round))

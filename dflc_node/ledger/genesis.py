@@ -1,0 +1,91 @@
+"""The genesis: everything that the members agree on before the first round."""
+
+import json
+from functools import cached_property
+from typing import Annotated, Self
+
+from pydantic import Field, ValidationError
+
+from dflc_node.aggregation.layout import Layout, Tensor
+from dflc_node.errors import DflcError, check_format
+from dflc_node.ledger.settings import Agreed, Section
+from dflc_node.ledger.state import State
+from dflc_node.wire.blobs import tagged_hash
+from dflc_node.wire.quorums import MAX_NODES
+from dflc_node.wire.signing import Roster
+
+FORMAT = 1
+Hex32 = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
+
+
+class Identity(Section):
+    """One member's public keys."""
+
+    key: Hex32  # for signatures
+    coin: Hex32
+    certificate: str  # for TLS, in PEM
+
+
+class Origin(Section):
+    """The certified state of an earlier membership, whose model this one starts from."""
+
+    genesis: Hex32
+    round: int
+    state: Hex32
+
+
+class Start(Section):
+    """What is to be trained, and how. It says nothing of who trains it."""
+
+    task: str
+    settings: Agreed
+    model: Hex32
+    origin: Origin | None
+    parameters: tuple[Tensor, ...]
+    buffers: tuple[Tensor, ...]
+
+    @cached_property
+    def layout(self) -> Layout:
+        return Layout(self.parameters, self.buffers)
+
+
+class Charter(Section):
+    """The content of genesis.json."""
+
+    format: int = FORMAT
+    members: tuple[Identity, ...] = Field(min_length=1, max_length=MAX_NODES)
+    transcript: Hex32 | None = None  # of the key ceremony, if there was one
+    start: Start
+
+
+class Genesis:
+    def __init__(self, text: bytes, source: object = "the genesis") -> None:
+        try:
+            content = json.loads(text)
+            check_format(source, content["format"], FORMAT)
+            self.endorsements: list[str] = content.pop("endorsements", [])
+            self.charter = Charter.model_validate(content)
+        except (ValueError, KeyError, TypeError) as error:
+            cause = error.errors()[0]["msg"] if isinstance(error, ValidationError) else error
+            raise DflcError(
+                f"{source} is not a dflc genesis ({cause}); copy genesis.json from another member"
+            ) from error
+        self.text = text
+        # Of the content as written, so that neither layout nor later defaults can change it.
+        self.digest = tagged_hash(b"genesis", json.dumps(content, sort_keys=True).encode())
+        self.members = self.charter.members
+        self.start = self.charter.start
+        self.settings = self.start.settings
+        self.layout = self.start.layout
+        self.roster = Roster(self.digest, [bytes.fromhex(member.key) for member in self.members])
+        self.quorums = self.roster.quorums
+
+    @classmethod
+    def of(cls, charter: Charter, endorsements: tuple[str, ...] = ()) -> Self:
+        """`endorsements` are the members' signatures of the digest, after a key ceremony."""
+        content = charter.model_dump(mode="json") | {"endorsements": endorsements}
+        return cls(json.dumps(content, indent=1).encode() + b"\n")
+
+    @cached_property
+    def state(self) -> State:
+        return State.first(self.digest, bytes.fromhex(self.start.model), self.quorums.nodes)

@@ -1,0 +1,125 @@
+"""What a node proposes, and the check that every node makes before it echoes one.
+
+The bytes are the encoded update, the buffers that changed, a msgpack trailer, and the trailer's
+length in 4 bytes. An empty update is the last two alone.
+"""
+
+from collections.abc import Iterator
+from typing import Annotated, NamedTuple
+
+import msgspec
+import numpy as np
+
+from dflc_node.aggregation.codec import Codec, Encoded
+from dflc_node.aggregation.layout import Array, raw, views
+from dflc_node.errors import check_format
+from dflc_node.ledger.genesis import Genesis
+from dflc_node.wire import frames
+from dflc_node.wire.blobs import Blob, Bytes
+from dflc_node.wire.faults import Fault, FaultError
+from dflc_node.wire.messages import Count, Proof, Record
+
+FORMAT = 1
+MAX_DELAY = 7 * 24 * 3600 * 1000
+_PROOF_BYTES = 400
+
+
+class Trailer(Record, frozen=True):
+    format: int
+    delay: Annotated[int, msgspec.Meta(ge=0, le=MAX_DELAY)]  # milliseconds for the next proposal
+    proofs: tuple[Proof, ...]
+    buffers: tuple[Count, ...]  # ascending places in the layout
+
+    def framed(self) -> bytes:
+        body = frames.encode(self)
+        return body + len(body).to_bytes(4)
+
+
+class Payload(NamedTuple):
+    trailer: Trailer
+    body: memoryview  # all that precedes the trailer
+    update: Encoded | None
+    buffers: dict[str, Array]
+
+
+_TRAILER = msgspec.msgpack.Decoder(Trailer)
+
+
+class Payloads:
+    """The payload format of one cluster."""
+
+    def __init__(self, genesis: Genesis) -> None:
+        self._roster = genesis.roster
+        self._layout = layout = genesis.layout
+        self.codec = Codec(layout, genesis.settings.codec)
+        self._trailer_limit = 32 + genesis.quorums.faulty * _PROOF_BYTES + 5 * len(layout.buffers)
+        self.limit = self.codec.nbytes + layout.buffer_bytes + self._trailer_limit + 4
+
+    def write(
+        self, update: memoryview, model: memoryview, delay: int, proofs: tuple[Proof, ...]
+    ) -> Iterator[Bytes]:
+        """`update` is laid out as a model: each parameter's change, and each buffer's new value."""
+        layout, changes = self._layout, self._layout.flat(update)
+        before, after = layout.buffers_of(model), layout.buffers_of(update)
+        changed = {
+            place: raw(after[name])
+            for place, name in enumerate(after)
+            if after[name].tobytes() != before[name].tobytes()
+        }
+        if changed or any(chunk.of(changes).any() for chunk in layout.chunks):
+            yield from self.codec.write(chunk.of(changes) for chunk in layout.chunks)
+            yield from changed.values()
+        yield self.trailer(delay, proofs, tuple(changed))
+
+    def trailer(
+        self, delay: int, proofs: tuple[Proof, ...], buffers: tuple[int, ...] = ()
+    ) -> bytes:
+        """On its own, this is an empty update."""
+        carried = proofs[: self._roster.quorums.faulty]
+        return Trailer(FORMAT, min(delay, MAX_DELAY), carried, buffers).framed()
+
+    def read(self, blob: Blob) -> Payload:
+        """Split a payload that has passed the check."""
+        payload = self._parse(blob.data)
+        check_format("a stored payload", payload.trailer.format, FORMAT)
+        return payload
+
+    def check(self, blob: Blob) -> Fault | None:
+        """A function of the bytes and the genesis alone, so honest nodes never differ on it."""
+        try:
+            trailer, _, update, buffers = self._parse(blob.data)
+        except FaultError:
+            return Fault.BAD_PAYLOAD
+        if (
+            trailer.format != FORMAT
+            or (update is not None and not update.in_range())
+            or not all(map(_is_sound, buffers.values()))
+        ):
+            return Fault.BAD_PAYLOAD
+        if len(trailer.proofs) > self._roster.quorums.faulty or not all(
+            map(self._roster.valid_proof, trailer.proofs)
+        ):
+            return Fault.FALSE_ACCUSATION
+        return None
+
+    def _parse(self, data: memoryview) -> Payload:
+        length = frames.checked_length(int.from_bytes(data[-4:]), self._trailer_limit)
+        trailer = frames.decode(_TRAILER, data[-4 - length : -4])
+        body, places = data[: -4 - length], trailer.buffers
+        if len(body) + length + 4 != len(data):
+            raise FaultError(Fault.BAD_PAYLOAD, "the trailer is longer than the payload")
+        if not body and not places:
+            return Payload(trailer, body, None, {})
+        if list(places) != sorted({place for place in places if place < len(self._layout.buffers)}):
+            raise FaultError(Fault.BAD_PAYLOAD, "buffers are unknown or out of order")
+        tensors = tuple(self._layout.buffers[place] for place in places)
+        if len(body) != self.codec.nbytes + sum(tensor.nbytes for tensor in tensors):
+            raise FaultError(Fault.BAD_PAYLOAD, "the length is wrong")
+        buffers = views(tensors, body[self.codec.nbytes :])
+        return Payload(trailer, body, self.codec.read(body), buffers)
+
+
+def _is_sound(buffer: Array) -> bool:
+    if buffer.dtype == np.bool_:
+        return not (buffer.view(np.uint8) > 1).any()
+    return buffer.dtype.kind != "f" or not np.isnan(buffer).any()

@@ -1,0 +1,60 @@
+"""Agreed settings. They are part of the genesis, so every node has the same."""
+
+from typing import Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, JsonValue, model_validator
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class Grace(Section):
+    """How long a round waits for proposals that are missing once a quorum is in."""
+
+    factor: float = Field(0.5, ge=0, description="The grace, as a share of the agreed delay.")
+    floor: float = Field(0.25, ge=0, description="The shortest grace, in seconds.")
+    cap: float = Field(600, ge=0, description="The longest grace, in seconds.")
+    join: float = Field(
+        20, ge=0, description="Seconds that a starting node waits for peers that it has not seen."
+    )
+    rank: int | None = Field(
+        None,
+        ge=1,
+        description="The agreed delay is the rank-th smallest estimate. The rank is kept between "
+        "F + 1 and the subset's size less F; unset, it is the top of that range.",
+    )
+
+    @model_validator(mode="after")
+    def _ordered(self) -> Self:
+        if self.floor > self.cap:
+            raise ValueError(f"the floor ({self.floor:g}) is above the cap ({self.cap:g})")
+        return self
+
+
+class Trust(Section):
+    kappa: float = Field(0.2, ge=0.001, le=1, description="The share of a round's score in trust.")
+    memory: float = Field(
+        0.1, ge=0.001, le=1, description="The share of a round's cosines in their moving average."
+    )
+    slack: float = Field(
+        1.3, ge=1, le=100, description="Updates are clipped to this times an honest one's length."
+    )
+
+
+class Agreed(Section):
+    codec: Literal["int8", "int16"] = Field("int8", description="The mantissas of an update.")
+    aggregation: Literal["d2ts"] = Field("d2ts", description="The rule that weighs updates.")
+    broadcast: Literal["direct", "coded"] = Field(
+        "direct", description="Whether payloads travel whole, or always erasure-coded."
+    )
+    ordering: Literal["trust", "fifo"] = Field(
+        "trust", description="Whose waiting work a node does first."
+    )
+    waiting: Literal["adaptive", "synchronized", "none"] = Field(
+        "adaptive", description="When a node proposes, and whether late ones get a grace."
+    )
+    seed: int = Field(0, ge=0, lt=2**32, description="Seeds the initial weights and the data.")
+    grace: Grace = Field(default_factory=Grace.model_construct)
+    trust: Trust = Field(default_factory=Trust.model_construct)
+    task: dict[str, JsonValue] = Field({}, description="The task's options.")

@@ -1,0 +1,135 @@
+"""state[r] = step(state[r - 1], the agreed payloads of round r): a pure function."""
+
+from collections.abc import Collection, Iterator, Mapping
+from itertools import chain
+
+import numpy as np
+
+from dflc_node.aggregation.codec import Encoded, Encoder
+from dflc_node.aggregation.d2ts import D2TS
+from dflc_node.aggregation.exact import Floats, flushed, inner_products, lower_median, weighted_sum
+from dflc_node.aggregation.layout import raw
+from dflc_node.consensus.context import Terms
+from dflc_node.errors import DflcError
+from dflc_node.ledger.genesis import Genesis
+from dflc_node.ledger.payload import Payload, Payloads
+from dflc_node.ledger.state import Snapshot, State
+from dflc_node.wire.blobs import Blob, Bytes, MakeBlob
+from dflc_node.wire.messages import Proof
+from dflc_node.wire.quorums import Quorums, node_names
+
+PRESENCE_RATE = 0.1
+
+
+def check_culprits(culprits: Collection[int], quorums: Quorums) -> None:
+    if len(culprits) > quorums.faulty:
+        raise DflcError(
+            f"{node_names(culprits)} provably equivocated, and {quorums.nodes} nodes tolerate "
+            f"{quorums.faulty} such; form a new cluster without them with `dflc init --from`"
+        )
+
+
+class Transition:
+    def __init__(self, genesis: Genesis, make_blob: MakeBlob) -> None:
+        self.payloads = Payloads(genesis)
+        self._codec = self.payloads.codec
+        self._layout = genesis.layout
+        self._quorums = genesis.quorums
+        self._rank = genesis.settings.grace.rank
+        self._make_blob = make_blob
+        trust = genesis.settings.trust.model_dump()
+        self._rule = D2TS(self._quorums.nodes, self._quorums.faulty, **trust)
+        self.history_bytes = self._codec.nbytes + self._rule.start().nbytes
+
+    def terms(self, parent: State) -> Terms:
+        return Terms(parent.round + 1, parent.digest, parent.excluded, self.payloads.check)
+
+    def step(self, before: Snapshot, agreed: Mapping[int, Blob]) -> Snapshot:
+        parent, nodes = before.state, range(self._quorums.nodes)
+        payloads = {node: self.payloads.read(agreed[node]) for node in sorted(agreed)}
+        proofs = self._proofs(parent, payloads)
+        counted = {n: p for n, p in payloads.items() if p.update is not None and n not in proofs}
+        weights, trust = np.zeros(len(nodes)), np.array(parent.trust)
+        model, history, latest = parent.model, parent.history, list(parent.latest)
+        blobs = dict(before.blobs)
+
+        # With fewer updates than this, liars could be the majority.
+        if len(counted) > 2 * (self._quorums.faulty - len(proofs)):
+            weights[list(counted)], trust, made = self._aggregate(before, counted)
+            model, history = (blob.digest for blob in made)
+            blobs |= {blob.digest: blob for blob in (*made, *agreed.values())}
+            for node in counted:
+                latest[node] = agreed[node].digest
+
+        present = np.array([node in payloads for node in nodes])
+        presence = np.array(parent.presence) * (1 - PRESENCE_RATE) + PRESENCE_RATE * present
+        state = State(
+            round=parent.round + 1,
+            parent=parent.digest,
+            model=model,
+            subset=tuple((node, agreed[node].digest) for node in payloads),
+            weights=tuple(weights.tolist()),
+            trust=tuple(0.0 if node in proofs else float(trust[node]) for node in nodes),
+            presence=tuple(flushed(presence).tolist()),
+            proofs=tuple(proofs[culprit] for culprit in sorted(proofs)),
+            delay=self._delay(payloads),
+            history=history,
+            latest=tuple(None if node in proofs else latest[node] for node in nodes),
+        )
+        return Snapshot(state, {digest: blobs[digest] for digest in state.needs})
+
+    def _proofs(self, parent: State, payloads: Mapping[int, Payload]) -> dict[int, Proof]:
+        proofs: dict[int, Proof] = {}
+        for proof in chain(parent.proofs, *(p.trailer.proofs for p in payloads.values())):
+            proofs.setdefault(proof.culprit, proof)
+        check_culprits(proofs.keys(), self._quorums)
+        return proofs
+
+    def _delay(self, payloads: Mapping[int, Payload]) -> int:
+        """F estimates lie on either side of the one chosen, so liars cannot move it far."""
+        estimates = sorted(payload.trailer.delay for payload in payloads.values())
+        highest = len(estimates) - self._quorums.faulty
+        return estimates[min(max(self._rank or highest, self._quorums.one_honest), highest) - 1]
+
+    def _aggregate(
+        self, before: Snapshot, counted: Mapping[int, Payload]
+    ) -> tuple[Floats, Floats, tuple[Blob, Blob]]:
+        """The weights, everyone's trust, and the blobs of the new model and the new history."""
+        updates = [payload.update for payload in counted.values() if payload.update is not None]
+        previous = [
+            self.payloads.read(before.blobs[digest]).update if digest else None
+            for digest in (before.state.latest[node] for node in counted)
+        ]
+        aggregate, numbers = self._history(before)
+        products = inner_products(self._codec, updates, previous, aggregate)
+        weights = self._rule.weigh(numbers, np.array(list(counted)), products)
+
+        history: list[Bytes] = []
+        model = self._make_blob(self._model(before.model, counted, updates, weights, history))
+        made = (model, self._make_blob([*history, raw(numbers)]))
+        return weights, self._rule.trust(numbers), made
+
+    def _history(self, before: Snapshot) -> tuple[Encoded | None, Floats]:
+        if before.state.history is None:
+            return None, self._rule.start()
+        data = before.blobs[before.state.history].data
+        return self._codec.read(data), np.frombuffer(data[self._codec.nbytes :]).copy()
+
+    def _model(
+        self,
+        model: memoryview,
+        counted: Mapping[int, Payload],
+        updates: list[Encoded],
+        weights: Floats,
+        aggregate: list[Bytes],
+    ) -> Iterator[Bytes]:
+        """The new model's bytes. The encoded sum goes to `aggregate` while it is still in cache."""
+        parameters, encoder = self._layout.flat(model), Encoder(self._codec)
+        sums = weighted_sum(self._codec, updates, weights)
+        for chunk, total in zip(self._layout.chunks, sums, strict=True):
+            aggregate.append(encoder.mantissas(chunk, total))
+            total += chunk.of(parameters)
+            yield raw(total)
+        aggregate.append(encoder.exponents())
+        for name, agreed in self._layout.buffers_of(model).items():
+            yield raw(lower_median([p.buffers.get(name, agreed) for p in counted.values()]))

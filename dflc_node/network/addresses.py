@@ -1,0 +1,59 @@
+"""Hosts and ports."""
+
+import errno
+import socket
+from typing import NamedTuple, Self
+from urllib.parse import urlsplit
+
+from dflc_node.errors import DflcError
+
+
+class Address(NamedTuple):
+    host: str  # a DNS name, or an IPv4 or IPv6 address
+    port: int
+
+    @classmethod
+    def parse(cls, text: str, default_port: int | None = None) -> Self:
+        """HOST:PORT, with an IPv6 address in brackets."""
+        text = text.strip()
+        if default_port and text.count(":") > 1 and not text.startswith("["):
+            text = f"[{text}]"
+        try:
+            parts = urlsplit(f"//{text}")
+            host, port = parts.hostname, parts.port or default_port
+            if host and port and parts.netloc == text and not {" ", "@"} & set(text):
+                host.encode("idna")
+                return cls(host, port)
+        except ValueError:
+            pass
+        raise ValueError(f"{text!r} is not an address such as 10.0.0.5:7400, pi:7400 or [::1]:7400")
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+def bind(address: Address, setting: str) -> list[socket.socket]:
+    """Claim every local address that the host stands for. `setting` can choose another."""
+    sockets: list[socket.socket] = []
+    try:
+        found = socket.getaddrinfo(*address, type=socket.SOCK_STREAM)
+        for family, place in dict.fromkeys((entry[0], entry[4]) for entry in found):
+            try:
+                sockets.append(socket.create_server(place, family=family, backlog=1024))
+            except OSError as error:
+                # A name may also stand for addresses that this machine does not have.
+                if error.errno == errno.EADDRINUSE or (not sockets and place == found[-1][4]):
+                    raise
+    except OSError as error:
+        if error.errno == errno.EADDRINUSE:
+            raise DflcError(
+                f"port {address.port} on {address.host} is taken; stop what is using it, or "
+                f"change `{setting}` (for a new cluster: `dflc init --base-port`)"
+            ) from error
+        raise DflcError(
+            f"cannot listen on {address} ({error.strerror}); set `{setting}` to an address "
+            "of this machine"
+        ) from error
+    for server in sockets:
+        server.setblocking(False)
+    return sockets

@@ -1,0 +1,241 @@
+"""Sessions with all peers: dialling, accepting, greeting, and doing it again after a break.
+
+Of each pair, the node with the higher index dials. The other knocks, which wakes the dialler and
+lets both sides see a wrong address or genesis.
+"""
+
+import asyncio
+import logging
+import socket
+import ssl
+from collections.abc import Sequence
+from contextlib import suppress
+
+from dflc_node.network.addresses import Address
+from dflc_node.network.budget import Budget
+from dflc_node.network.connection import Connection
+from dflc_node.network.session import Account, Listener, Session, Traffic
+from dflc_node.network.tls import Pins
+from dflc_node.wire import frames
+from dflc_node.wire.faults import FaultError
+from dflc_node.wire.messages import PROTOCOL_VERSION, Channel, Hello, Message
+
+log = logging.getLogger(__name__)
+
+MAX_GREETING = 300  # connections that have not yet shown a member's certificate
+FIRST_RETRY, LAST_RETRY = 0.1, 2.0
+_BROKEN = (OSError, EOFError, FaultError)
+
+
+class _RefusedError(Exception):
+    """The other end is not the peer that it should be."""
+
+
+class _Peer:
+    def __init__(self, nodes: int, payload_limit: int) -> None:
+        # Several times what an honest peer sends, even one that repairs and resends.
+        bulk = 4 * payload_limit + 2**16
+        self.account = Account(
+            notes=Budget(2000 + 300 * nodes, per_second=1000, per_round=100 * nodes),
+            bulk=Budget(4 * bulk + 2**20, per_second=max(payload_limit, 2**20), per_round=bulk),
+            sessions=Budget(5, per_second=1),
+        )
+        self.wake = asyncio.Event()
+        self.tried = False  # a dial has failed
+        self.half: Connection | None = None  # a vote connection, waiting for its bulk one
+        self.pair: tuple[Connection, Connection] | None = None  # accepted, and not yet served
+        self.refused = False  # and that was logged
+
+
+class Mesh:
+    def __init__(
+        self,
+        me: int,
+        addresses: Sequence[Address],
+        pins: Pins,
+        genesis: bytes,
+        payload_limit: int,
+        patience: float,
+    ) -> None:
+        self._me = me
+        self._addresses = addresses
+        self._pins = pins
+        self._genesis = genesis
+        self._patience = patience
+        nodes = len(addresses)
+        self._peers = {i: _Peer(nodes, payload_limit) for i in range(nodes) if i != me}
+        self._greeting: dict[asyncio.Task[None], None] = {}  # oldest first
+        self.sessions: dict[int, Session] = {}
+        self.traffic = Traffic()
+        self.strangers = 0  # connections refused at the handshake
+
+    async def run(self, sockets: Sequence[socket.socket], listener: Listener) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            for server in sockets:
+                tasks.create_task(self._accept(server, tasks))
+            for index in self._peers:
+                tasks.create_task(self._maintain(index, listener))
+
+    def send(self, peer: int, message: Message) -> None:
+        """What is sent to a peer that is not connected is lost, and sent again on reconnecting."""
+        if session := self.sessions.get(peer):
+            session.send(message)
+
+    def unreachable(self, peer: int) -> bool:
+        return peer not in self.sessions and self._peers[peer].tried
+
+    def next_round(self, oldest_live: int) -> None:
+        for peer in self._peers.values():
+            peer.account.notes.next_round()
+            peer.account.bulk.next_round()
+        for session in self.sessions.values():
+            session.retire(oldest_live)
+
+    async def finish(self) -> None:
+        """Give the last votes a moment to leave."""
+        closing = [session.finish() for session in self.sessions.values()]
+        with suppress(TimeoutError):
+            await asyncio.wait_for(asyncio.gather(*closing, return_exceptions=True), 1)
+
+    async def _maintain(self, index: int, listener: Listener) -> None:
+        peer = self._peers[index]
+        while True:
+            pair = await self._connect(index)
+            session = self.sessions[index] = Session(
+                index, pair, peer.account, listener, self.traffic
+            )
+            peer.refused = False
+            listener.connected(index)
+            reason = await session.run(self._patience)
+            del self.sessions[index]
+            listener.disconnected(index, reason)
+            # Each session costs a resend of everything.
+            await asyncio.sleep(peer.account.sessions.spend(1))
+
+    async def _connect(self, index: int) -> tuple[Connection, Connection]:
+        peer, retry = self._peers[index], FIRST_RETRY
+        while peer.pair is None:
+            peer.wake.clear()
+            try:
+                if index < self._me:
+                    return await self._dial_both(index)
+                (await self._dial(index, Channel.KNOCK)).abort()
+            except _RefusedError as refusal:
+                self._complain(index, str(refusal))
+                peer.tried = True
+            except _BROKEN as error:
+                log.debug("cannot reach node%d at %s: %r", index, self._addresses[index], error)
+                peer.tried = True
+            with suppress(TimeoutError):
+                await asyncio.wait_for(peer.wake.wait(), retry)
+            retry = min(2 * retry, LAST_RETRY)
+        pair, peer.pair = peer.pair, None
+        return pair
+
+    async def _dial_both(self, index: int) -> tuple[Connection, Connection]:
+        votes = await self._dial(index, Channel.VOTES)
+        try:
+            return votes, await self._dial(index, Channel.BULK)
+        except BaseException:
+            votes.abort()
+            raise
+
+    async def _dial(self, index: int, channel: Channel) -> Connection:
+        async with asyncio.timeout(self._patience):
+            try:
+                connection = await Connection.dial(self._addresses[index], self._pins.client)
+            except ssl.SSLCertVerificationError:
+                raise _RefusedError(
+                    "its certificate is not in this genesis, so it has another genesis; "
+                    "check `peers`, and use homes from one `dflc init`"
+                ) from None
+            try:
+                if (member := self._pins.member(connection.tls)) != index:
+                    raise _RefusedError(f"node{member} answers there; check the order of `peers`")
+                connection.write(self._hello(channel))
+                self._check(frames.decode(frames.HELLO, await connection.read_frame()))
+            except BaseException:
+                connection.abort()
+                raise
+        return connection
+
+    async def _accept(self, server: socket.socket, tasks: asyncio.TaskGroup) -> None:
+        while True:
+            try:
+                client, _ = await asyncio.get_running_loop().sock_accept(server)
+            except OSError as error:
+                log.debug("accept failed: %r", error)
+                await asyncio.sleep(FIRST_RETRY)
+                continue
+            # The oldest gives way, so idle strangers cannot keep a member out.
+            if len(self._greeting) >= MAX_GREETING:
+                oldest = next(iter(self._greeting))
+                del self._greeting[oldest]
+                oldest.cancel()
+            task = tasks.create_task(self._greet(client))
+            self._greeting[task] = None
+            task.add_done_callback(lambda done: self._greeting.pop(done, None))
+
+    async def _greet(self, client: socket.socket) -> None:
+        connection = index = None
+        try:
+            async with asyncio.timeout(self._patience):
+                connection = await Connection.accept(client, self._pins.server)
+                index = self._pins.member(connection.tls)
+                if index is None or index == self._me:
+                    return
+                hello = frames.decode(frames.HELLO, await connection.read_frame())
+                connection.write(self._hello(hello.channel))
+                self._check(hello)
+            self._admit(index, hello.channel, connection)
+            connection = None
+        except _RefusedError as refusal:
+            assert index is not None
+            self._complain(index, str(refusal))
+        except _BROKEN:
+            pass
+        finally:
+            self.strangers += index is None
+            if connection:
+                connection.close()
+
+    def _admit(self, index: int, channel: Channel, connection: Connection) -> None:
+        peer = self._peers[index]
+        if index < self._me or channel is Channel.KNOCK:
+            connection.close()
+            peer.wake.set()
+        elif channel is Channel.VOTES:
+            if peer.half:
+                peer.half.abort()
+            peer.half = connection
+        elif peer.half is None:
+            connection.abort()
+        else:
+            for stale in peer.pair or ():
+                stale.abort()
+            # The peer would not dial again if it still had the old session.
+            if old := self.sessions.get(index):
+                old.votes.abort()
+            peer.pair, peer.half = (peer.half, connection), None
+            peer.wake.set()
+
+    def _hello(self, channel: Channel) -> bytes:
+        return frames.frame(Hello(PROTOCOL_VERSION, self._genesis, channel))
+
+    def _check(self, hello: Hello) -> None:
+        if hello.version != PROTOCOL_VERSION:
+            raise _RefusedError(
+                f"it speaks protocol version {hello.version} and this node {PROTOCOL_VERSION}; "
+                "install the same dflc on both"
+            )
+        if hello.genesis != self._genesis:
+            raise _RefusedError(
+                f"it has another genesis ({hello.genesis.hex()[:8]}, not "
+                f"{self._genesis.hex()[:8]}); give every home the same genesis.json"
+            )
+
+    def _complain(self, index: int, problem: str) -> None:
+        peer = self._peers[index]
+        if not peer.refused:
+            log.warning("refusing node%d at %s: %s", index, self._addresses[index], problem)
+        peer.refused = True

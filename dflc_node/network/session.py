@@ -1,0 +1,178 @@
+"""A pair of connections to one peer, votes and bulk, which live and die together."""
+
+import asyncio
+from collections import deque
+from collections.abc import AsyncIterator
+from typing import NamedTuple, Protocol
+
+from dflc_node.network.budget import Budget
+from dflc_node.network.connection import Connection
+from dflc_node.wire import frames
+from dflc_node.wire.blobs import STRIPE, cut
+from dflc_node.wire.faults import Fault, FaultError
+from dflc_node.wire.messages import Instance, Label, Message, Note, Parcel, Signed
+
+CLOSED = "the connection closed"
+BEAT = 1.0  # seconds
+MAX_BACKLOG = 4 * 2**20  # bytes of votes that a peer may leave unread
+
+
+class Listener(Protocol):
+    """The node, as the network sees it. While a call to it waits, that peer is not read.
+
+    It need not read the stripes of a parcel that it does not want.
+    """
+
+    def connected(self, peer: int) -> None: ...
+    def disconnected(self, peer: int, reason: str) -> None: ...
+    def fault(self, peer: int, fault: Fault, detail: str = "") -> None: ...
+    async def notes(self, peer: int, notes: list[Note]) -> None: ...
+    async def parcel(
+        self, peer: int, label: Label, length: int, stripes: AsyncIterator[bytes]
+    ) -> None: ...
+
+
+class Account(NamedTuple):
+    """What is held against one peer, across its sessions."""
+
+    notes: Budget
+    bulk: Budget
+    sessions: Budget
+
+
+class Traffic:
+    sent = 0
+    received = 0
+
+
+class Session:
+    def __init__(
+        self,
+        peer: int,
+        connections: tuple[Connection, Connection],
+        account: Account,
+        listener: Listener,
+        traffic: Traffic,
+    ) -> None:
+        self._peer = peer
+        self.votes, self._bulk = connections
+        self._account = account
+        self._listener = listener
+        self._traffic = traffic
+        self._notes: list[Note] = []
+        self._parcels: deque[Parcel] = deque()
+        self._parcel_queued = asyncio.Event()
+        self.idle = asyncio.Event()  # no parcel is waiting or under way
+        self.idle.set()
+
+    async def run(self, patience: float) -> str:
+        """Serve until the session breaks, and return why it did."""
+        parts = (self._read_notes(), self._read_bulk(), self._write_bulk(), self._beat(patience))
+        tasks = [asyncio.create_task(part) for part in parts]
+        try:
+            done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            return done.pop().result()
+        except FaultError as error:
+            self._listener.fault(self._peer, error.fault, str(error))
+            return "it broke the framing"
+        except (OSError, EOFError):
+            return CLOSED
+        finally:
+            for task in tasks:
+                task.cancel()
+                task.add_done_callback(lambda ended: ended.cancelled() or ended.exception())
+            self.votes.abort()
+            self._bulk.abort()
+            self._parcels.clear()
+            self.idle.set()
+
+    def send(self, message: Message) -> None:
+        if isinstance(message, Parcel):
+            self._parcels.append(message)
+            self._parcel_queued.set()
+            self.idle.clear()
+        else:
+            if not self._notes:
+                asyncio.get_running_loop().call_soon(self._write_notes)
+            self._notes.append(message)
+
+    def retire(self, oldest_live: int) -> None:
+        """Drop waiting parcels of older rounds. A peer that needed them will catch up instead."""
+        self._parcels = deque(
+            parcel
+            for parcel in self._parcels
+            if not isinstance(parcel.label, Instance | Signed) or parcel.label.round >= oldest_live
+        )
+
+    async def finish(self) -> None:
+        self._write_notes()
+        await self.votes.finish()
+
+    def _write_notes(self) -> None:
+        notes, self._notes = self._notes, []
+        for frame in frames.batch(notes) if notes else ():
+            self._traffic.sent += len(frame)
+            self.votes.write(frame)
+
+    async def _write_bulk(self) -> str:
+        while True:
+            await self._parcel_queued.wait()
+            while self._parcels:
+                await self._write_parcel(self._parcels.popleft())
+            self._parcel_queued.clear()
+            self.idle.set()
+
+    async def _write_parcel(self, parcel: Parcel) -> None:
+        self._bulk.write(frames.frame((parcel.label, len(parcel.body))))
+        for stripe in cut(parcel.body.data):
+            self._bulk.write(stripe)
+            self._traffic.sent += len(stripe)
+            await asyncio.sleep(0)  # encrypting takes a while, and votes come first
+            await self._bulk.drain()
+
+    async def _read_notes(self) -> str:
+        while True:
+            frame = await self.votes.read_frame()
+            self._traffic.received += len(frame)
+            notes: list[Note] = []
+            try:
+                notes = frames.decode(frames.NOTES, frame) if frame else []
+            except FaultError as error:
+                self._listener.fault(self._peer, error.fault, str(error))
+            await self._charge(self._account.notes, 1 + max(len(notes), len(frame) // 256))
+            await self._listener.notes(self._peer, notes)
+
+    async def _read_bulk(self) -> str:
+        while True:
+            frame = await self._bulk.read_frame()
+            await self._charge(self._account.notes, 10)
+            if frame:
+                label, length = frames.decode(frames.LABEL, frame)
+                stripes = self._stripes(length)
+                await self._listener.parcel(self._peer, label, length, stripes)
+                async for unwanted in stripes:
+                    await self._charge(self._account.bulk, len(unwanted))
+                if isinstance(label, Instance | Signed):
+                    await self._charge(self._account.bulk, length)
+
+    async def _stripes(self, length: int) -> AsyncIterator[bytes]:
+        for start in range(0, length, STRIPE):
+            stripe = await self._bulk.read(min(STRIPE, length - start))
+            self._traffic.received += len(stripe)
+            yield stripe
+
+    async def _charge(self, budget: Budget, amount: int) -> None:
+        if pause := budget.spend(amount):
+            self._listener.fault(self._peer, Fault.FLOOD)
+            await asyncio.sleep(max(pause, 0.05))
+
+    async def _beat(self, patience: float) -> str:
+        while True:
+            await asyncio.sleep(BEAT)
+            if max(self.votes.beat(), self._bulk.beat()) * BEAT >= patience:
+                return f"nothing came from it for {patience:g} s"
+            if self.votes.backlog > MAX_BACKLOG:
+                return "it does not read what it is sent"
+            self.votes.write(frames.HEARTBEAT)
+            if self.idle.is_set() and not self._bulk.backlog:
+                self._bulk.write(frames.HEARTBEAT)

@@ -1,0 +1,1 @@
+"""The daemon: one process that trains, votes, stores and serves."""

@@ -1,0 +1,45 @@
+"""The seams at which a node can be made to misbehave. An honest node passes all through."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from dflc_node.aggregation.layout import Weights
+from dflc_node.consensus.context import Member
+from dflc_node.ledger.genesis import Genesis
+from dflc_node.ledger.payload import Payloads
+from dflc_node.ledger.state import State
+from dflc_node.network.mesh import Mesh
+from dflc_node.node.replica import Replica
+from dflc_node.wire.blobs import Blob
+from dflc_node.wire.messages import Message
+
+Send = Callable[[int, Message], None]
+
+
+class Insider(NamedTuple):
+    """All that a member knows and can use."""
+
+    genesis: Genesis
+    member: Member
+    payloads: Payloads
+    replica: Replica
+    mesh: Mesh
+
+
+class Conduct:
+    def outbox(self, node: Insider, send: Send) -> Send:
+        """Called once, first. What it returns gets every message that leaves the node."""
+        return send
+
+    def heard(self, sender: int, message: Message) -> None:
+        """Sees every message that arrives."""
+
+    def update(self, round: int, update: Weights) -> None:
+        """May change the update in place. It runs in the training thread."""
+
+    def payload(self, parent: State, payload: Blob) -> Blob:
+        """May replace the payload after the node has checked it. It runs in the training thread."""
+        return payload
+
+    async def run(self) -> None:
+        """Runs beside the node."""

@@ -1,0 +1,129 @@
+"""Making a cluster: what it starts from, where its members are, and their homes."""
+
+import shutil
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from dflc_node.aggregation.layout import Layout
+from dflc_node.errors import UsageError
+from dflc_node.ledger.genesis import Charter, Genesis, Origin, Start
+from dflc_node.ledger.settings import Agreed
+from dflc_node.network.addresses import Address
+from dflc_node.node import settings
+from dflc_node.node.audit import final_model
+from dflc_node.node.home import GENESIS, Home
+from dflc_node.node.keys import deal
+from dflc_node.node.settings import Local, Tree
+from dflc_node.storage import files
+from dflc_node.tasks import catalogue
+from dflc_node.tasks.task import Site
+from dflc_node.wire.blobs import Blob, MakeBlob, in_memory
+
+_ADDRESS_SETTINGS = ("peers", "listen", "http")
+
+
+class Plan(NamedTuple):
+    """What the user asked for, checked."""
+
+    task: str
+    agreed: Agreed
+    local: Tree  # for every home
+    source: Home | None
+
+    @classmethod
+    def of(cls, task: str | None, assignments: Sequence[str], source: Path | None) -> "Plan":
+        agreed, local = settings.split(assignments)
+        home = Home(source) if source else None
+        if home:
+            before = home.genesis.start
+            if task not in (None, before.task) or "task" in agreed:
+                raise UsageError("--from keeps the model, so the task and `task.*` cannot change")
+            kept = {k: v for k, v in home.stored_settings().items() if k not in _ADDRESS_SETTINGS}
+            task, local = before.task, settings.merged(kept, local)
+            agreed = settings.merged(before.settings.model_dump(), agreed)
+        task = task or local.get("task", "fusion")
+        checked = settings.validated(Agreed, agreed)
+        options = settings.task_options(str(task), "task", checked.task)
+        return cls(str(task), checked.model_copy(update={"task": options}), local, home)
+
+    def locals(self, addresses: Sequence[Address]) -> list[Local]:
+        """Each member's settings. It serves HTTP one port above its peer port."""
+        common = {"task": self.task, "peers": [str(address) for address in addresses]}
+        trees = (
+            settings.merged(common | {"http": {"host": host, "port": port + 1}}, self.local)
+            for host, port in addresses
+        )
+        checked = [settings.validated(Local, tree) for tree in trees]
+        settings.task_options(self.task, "site", checked[0].site)
+        return checked
+
+    def start(self, nodes: int, make_blob: MakeBlob = in_memory) -> tuple[Start, Blob]:
+        """The first model: the source's last final one, or else the task's initial weights."""
+        origin = None
+        if self.source:
+            states, _, model = final_model(self.source)
+            layout, genesis = self.source.genesis.layout, self.source.genesis.digest.hex()
+            origin = Origin(genesis=genesis, round=states[0].round, state=states[0].digest.hex())
+        else:
+            local = settings.task_options(self.task, "site", self.local.get("site", {}))
+            site = Site(0, nodes, "cpu", self.agreed.seed, self.agreed.task | local)
+            weights = catalogue.build(self.task, site).initial()
+            layout = Layout.of(weights)
+            model = make_blob(layout.pack(weights))
+        start = Start(
+            task=self.task,
+            settings=self.agreed,
+            model=model.digest.hex(),
+            origin=origin,
+            parameters=layout.parameters,
+            buffers=layout.buffers,
+        )
+        return start, model
+
+
+def addresses_for(nodes: int, hosts: str | None, base_port: int) -> list[Address]:
+    """Node i takes port P + 2i, unless its host names one."""
+    names = hosts.split(",") if hosts is not None else ["127.0.0.1"] * nodes
+    if len(names) != nodes:
+        raise UsageError(f"--hosts names {len(names)} hosts for {nodes} nodes; give one for each")
+    if base_port + 2 * nodes > 2**16:
+        raise UsageError(f"{nodes} nodes need {2 * nodes} ports below 65536; lower --base-port")
+    try:
+        return [Address.parse(name, base_port + 2 * i) for i, name in enumerate(names)]
+    except ValueError as error:
+        raise UsageError(f"--hosts: {error}") from error
+
+
+def found(folder: Path, plan: Plan, addresses: Sequence[Address]) -> Genesis:
+    """Write the genesis and one home for each address, dealing all keys."""
+    everyone = plan.locals(addresses)
+    with new_folder(folder) as draft:
+        start, model = plan.start(len(addresses))
+        dealt = deal(len(addresses))
+        genesis = Genesis.of(Charter(members=tuple(k.identity() for k in dealt), start=start))
+        files.create(draft / GENESIS, genesis.text)
+        for index, (keys, local) in enumerate(zip(dealt, everyone, strict=True)):
+            Home.create(draft / f"node{index}", genesis, keys, local, model)
+    return genesis
+
+
+@contextmanager
+def new_folder(folder: Path) -> Iterator[Path]:
+    """Fill a draft, whose content appears in `folder` only if all went well."""
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise UsageError(f"{folder} exists and is not empty; choose another folder or remove it")
+    existed = folder.exists()
+    folder.mkdir(parents=True, exist_ok=True)
+    draft = Path(tempfile.mkdtemp(prefix=".draft-", dir=folder))
+    try:
+        yield draft
+    except BaseException:
+        shutil.rmtree(draft if existed else folder)
+        raise
+    for entry in list(draft.iterdir()):
+        entry.rename(folder / entry.name)
+    draft.rmdir()
+    files.sync(folder)

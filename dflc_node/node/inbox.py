@@ -1,0 +1,84 @@
+"""The way in: messages wait in the trust-ordered buffers, and parcels are spooled as they come."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Iterable
+from functools import partial
+
+from dflc_node.consensus.buffers import Buffers
+from dflc_node.consensus.erasure import ErasureCode
+from dflc_node.ledger.genesis import Genesis
+from dflc_node.node.workers import Workers
+from dflc_node.storage.blobs import BlobStore
+from dflc_node.wire import frames
+from dflc_node.wire.messages import (
+    Instance,
+    Label,
+    Message,
+    Parcel,
+    Proposal,
+    Repair,
+    Shard,
+    Signed,
+)
+
+SENDER_BUDGET = 256  # messages that one sender may have waiting before it is no longer read
+SLICE = 200  # messages handled before the sockets get a turn
+
+
+class Inbox:
+    def __init__(
+        self,
+        genesis: Genesis,
+        payload_limit: int,
+        store: BlobStore,
+        workers: Workers,
+        handle: Callable[[int, Message], None],
+    ) -> None:
+        self._store = store
+        self._workers = workers
+        self._handle = handle
+        self.buffers: Buffers[Message] = Buffers(genesis.settings.ordering)
+        self._arrived = asyncio.Event()
+        self._served = asyncio.Event()
+        self.receiving: dict[int, Label] = {}  # the parcel that is coming from each peer
+        self._limits: dict[type, int] = {Proposal: payload_limit, Repair: payload_limit}
+        if genesis.settings.broadcast == "coded":
+            self._limits = {Shard: ErasureCode(genesis.quorums).fragment_length(payload_limit)}
+
+    async def run(self) -> None:
+        while True:
+            await self._arrived.wait()
+            for _ in range(min(len(self.buffers), SLICE)):
+                self._handle(*self.buffers.pop())
+            self._served.set()
+            if self.buffers:
+                await asyncio.sleep(0)
+            else:
+                self._arrived.clear()
+
+    async def put(self, sender: int, messages: Iterable[Message]) -> None:
+        for message in messages:
+            while self.buffers.held[sender] >= SENDER_BUDGET:
+                self._served.clear()
+                await self._served.wait()
+            self.buffers.push(_proposer(sender, message), sender, 1, message)
+            self._arrived.set()
+
+    def check_length(self, label: Label, length: int) -> None:
+        frames.checked_length(length, self._limits.get(type(label), 0))
+
+    async def spool(self, sender: int, label: Label, stripes: AsyncIterator[bytes]) -> Parcel:
+        """The next stripe is read only when the last is stored, so reading follows trust too."""
+        writer, proposer = self._store.writer(), _proposer(sender, label)
+        self.receiving[sender] = label
+        try:
+            async for stripe in stripes:
+                await self._workers.run(proposer, len(stripe), partial(writer.write, stripe))
+        finally:
+            del self.receiving[sender]
+        return Parcel(label, writer.finish())
+
+
+def _proposer(sender: int, message: Message | Label) -> int:
+    where = message.label if isinstance(message, Parcel) else message
+    return where.proposer if isinstance(where, Instance | Signed) else sender

@@ -1,0 +1,109 @@
+"""What a node tells Prometheus, and its log of peers' faults."""
+
+import logging
+from collections.abc import Callable, Iterable, Iterator
+
+from prometheus_client import CollectorRegistry, Counter, Histogram, Metric, ProcessCollector
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from dflc_node.ledger.state import State
+from dflc_node.network.mesh import Mesh
+from dflc_node.wire.faults import Fault
+
+log = logging.getLogger(__name__)
+
+_SEEN = {
+    Fault.MALFORMED: "sent a malformed message",
+    Fault.FLOOD: "sends more than an honest node would, and is being slowed down",
+    Fault.BAD_SIGNATURE: "sent a false signature",
+    Fault.EQUIVOCATION: "signed two different proposals for one round; the proof will exclude it",
+    Fault.CONFLICTING_VOTE: "voted twice differently; only its first vote counts",
+    Fault.BAD_PAYLOAD: "proposed an invalid update",
+    Fault.FALSE_ACCUSATION: "proposed a false proof of equivocation",
+    Fault.BAD_FRAGMENT: "sent a false erasure fragment",
+    Fault.BAD_COIN: "sent a false coin share",
+    Fault.BAD_CHECKPOINT: "served a false checkpoint",
+}
+_PHASE_BUCKETS = (0.003, 0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100, 300, 1000)
+
+
+class Metrics(Collector):
+    def __init__(self, me: int, final: State, mesh: Mesh, depth: Callable[[], int]) -> None:
+        self._me = me
+        self._mesh = mesh
+        self._depth = depth
+        self.final = final
+        self.task: dict[str, float] = {}
+        self.registry = registry = CollectorRegistry()
+        self._logged: set[tuple[int, Fault]] = set()
+
+        def counter(name: str, text: str, *labels: str) -> Counter:
+            return Counter(f"dflc_{name}", text, labels, registry=registry)
+
+        self._faults = counter("faults", "Protocol violations seen.", "peer", "kind")
+        self.training_failures = counter("training_failures", "Rounds in which training failed.")
+        self.catch_ups = counter("catch_ups", "Checkpoints fetched from peers.")
+        self.counted = {
+            "epoch": counter("agreement_epochs", "Agreement epochs beyond the first."),
+            "coin": counter("coins", "Threshold coins that this node gave a share of."),
+            "repair": counter("repairs", "Chosen payloads that had to be asked for."),
+        }
+        self.phases = Histogram(
+            "dflc_phase_seconds",
+            "Time per round in each phase.",
+            ["phase"],
+            buckets=_PHASE_BUCKETS,
+            registry=registry,
+        )
+        ProcessCollector(namespace="dflc", registry=registry)
+        registry.register(self)
+
+    def fault(self, peer: int, fault: Fault, detail: str = "") -> None:
+        """Count a fault, and log the first of each kind from each peer."""
+        self._faults.labels(peer, fault.value).inc()
+        if (peer, fault) not in self._logged:
+            self._logged.add((peer, fault))
+            log.warning("node%d %s (%s)", peer, _SEEN[fault], detail or fault.value)
+
+    def collect(self) -> Iterator[Metric]:
+        state, mesh = self.final, self._mesh
+        nodes, subset = range(len(state.trust)), {node for node, _ in state.subset}
+        for name, text, value in (
+            ("round", "The last final round.", state.round),
+            (
+                "model_hash",
+                "The first 48 bits of its model's hash.",
+                int.from_bytes(state.model[:6]),
+            ),
+            ("subset_size", "The proposals in its subset.", len(subset)),
+            (
+                "agreed_delay_seconds",
+                "The time that a proposal is agreed to take.",
+                state.delay / 1e3,
+            ),
+            ("buffer_depth", "Messages and jobs waiting in the buffers.", self._depth()),
+        ):
+            yield GaugeMetricFamily(f"dflc_{name}", text, value)
+        for name, text, values in (
+            ("trust", "Each node's trust.", state.trust),
+            ("weight", "Each node's weight in the last final round.", state.weights),
+            ("included", "1 if it was in that round's subset.", [n in subset for n in nodes]),
+            ("excluded", "1 if it is excluded for good.", [n in state.excluded for n in nodes]),
+            ("connected", "1 if connected.", [n in mesh.sessions or n == self._me for n in nodes]),
+        ):
+            yield _labelled(f"dflc_peer_{name}", text, "peer", enumerate(values))
+        yield _labelled("dflc_task_metric", "The last evaluation.", "name", self.task.items())
+        for name, text, value in (
+            ("sent_bytes", "Bytes sent to peers, before TLS.", mesh.traffic.sent),
+            ("received_bytes", "Bytes received from peers, after TLS.", mesh.traffic.received),
+            ("strangers", "Connections that showed no member's certificate.", mesh.strangers),
+        ):
+            yield CounterMetricFamily(f"dflc_{name}", text, value)
+
+
+def _labelled(name: str, text: str, label: str, rows: Iterable[tuple[object, float]]) -> Metric:
+    family = GaugeMetricFamily(name, text, labels=[label])
+    for key, value in rows:
+        family.add_metric([str(key)], value)
+    return family

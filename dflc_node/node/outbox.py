@@ -1,0 +1,70 @@
+"""The way out: persist, then send. Nothing leaves a node by another path."""
+
+import asyncio
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from dflc_node.consensus.step import Durable, Retire, Step
+from dflc_node.node.conduct import Send
+from dflc_node.storage.disk import Disk
+from dflc_node.storage.files import disk_errors
+
+
+class Outbox:
+    def __init__(
+        self, home: Path, disk: Disk, send: Send, stored: Callable[[list[Durable]], None]
+    ) -> None:
+        self._home = home
+        self._disk = disk
+        self._send = send
+        self._stored = stored
+        self._thread = ThreadPoolExecutor(1, "dflc-disk")
+        self._waiting = Step()
+        self._filled = asyncio.Event()
+        self._committing = False
+        self._committed = asyncio.Event()
+
+    def put(self, step: Step) -> None:
+        if step.persist or self._waiting.persist or self._committing:
+            self._waiting.persist += step.persist
+            self._waiting.send += step.send
+            self._filled.set()
+        else:
+            self._release(step)
+
+    async def run(self) -> None:
+        """All that gathers during one commit goes into the next."""
+        loop = asyncio.get_running_loop()
+        with disk_errors(self._home):
+            while True:
+                await self._filled.wait()
+                batch, self._committing = self._waiting.take(), True
+                self._filled.clear()
+                await loop.run_in_executor(self._thread, self._disk.commit, batch.persist)
+                self._committing = False
+                self._release(batch)
+                if not self._waiting.persist:
+                    self._filled.clear()
+                    self._release(self._waiting.take())
+                self._stored(batch.persist)
+                self._committed.set()
+                if any(isinstance(item, Retire) for item in batch.persist):
+                    await loop.run_in_executor(self._thread, self._disk.prune)
+
+    async def drained(self) -> None:
+        """Wait for the commit that is under way, and for what was queued behind it."""
+        for _ in range(2):
+            if self._committing or self._waiting.persist:
+                self._committed.clear()
+                await self._committed.wait()
+
+    def close(self) -> None:
+        """Let a commit that has begun finish."""
+        self._thread.shutdown()
+        with disk_errors(self._home):
+            self._disk.close()
+
+    def _release(self, step: Step) -> None:
+        for peer, message in step.send:
+            self._send(peer, message)

@@ -1,0 +1,110 @@
+"""A node as a process: claiming its home and ports, logging, signals and the exit status."""
+
+import asyncio
+import gc
+import logging
+import os
+import resource
+import signal
+import socket
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+
+import uvloop
+
+from dflc_node.aggregation.selftest import check_arithmetic
+from dflc_node.errors import DflcError
+from dflc_node.network.addresses import Address, bind
+from dflc_node.node.conduct import Conduct
+from dflc_node.node.daemon import Node
+from dflc_node.node.home import Home
+from dflc_node.node.runner import TaskRunner
+from dflc_node.node.settings import Local
+from dflc_node.storage.disk import Disk
+from dflc_node.storage.files import disk_errors
+
+log = logging.getLogger(__name__)
+
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+
+def run_node(
+    home: Home,
+    local: Local,
+    conduct: Conduct,
+    rounds: int | None,
+    *,
+    recover: bool = False,
+    supervised: bool = False,
+) -> int:
+    """Run until round `rounds` is final, or until stopped. Return the exit status."""
+    _prepare_process(local)
+    with disk_errors(home.path), home.locked():
+        listen = Address.parse(local.listen or local.peers[home.index])
+        peers = bind(listen, "listen" if local.listen else "peers")
+        web = bind(Address(local.http.host, local.http.port), "http.port")
+        check_arithmetic()
+        disk = Disk(home.path, home.genesis, local.keep_every, recover=recover)
+        runner = TaskRunner(home, local)
+        log.info("node%d starts after round %d, on %s", home.index, disk.ledger.height, listen)
+
+        async def main() -> int:
+            node = Node(home, local, disk, runner, conduct, rounds)
+            gc.freeze()
+            stopped_by = await _run_until_stopped(node, peers, web, supervised=supervised)
+            return 128 + stopped_by if node.rounds.written < (rounds or 0) else 0
+
+        try:
+            status = uvloop.run(main())
+        except DflcError as error:
+            if not runner.busy:
+                raise
+            print(f"dflc: {error}", file=sys.stderr)
+            status = error.exit_status
+    if runner.busy:
+        # The task's code cannot be interrupted, and Python would wait for it.
+        sys.stdout.flush()
+        os._exit(status)
+    return status
+
+
+async def _run_until_stopped(
+    node: Node, peers: Sequence[socket.socket], web: Sequence[socket.socket], *, supervised: bool
+) -> int:
+    """Return the signal that stopped the node, or 0."""
+    loop, running = asyncio.get_running_loop(), asyncio.create_task(node.run(peers, web))
+    signals: list[int] = []
+
+    def stop(number: signal.Signals) -> None:
+        if not signals:
+            log.info("stopping on %s", number.name)
+            running.cancel()
+        signals.append(number)
+
+    for number in STOP_SIGNALS:
+        if number is not signal.SIGHUP or signal.getsignal(number) is not signal.SIG_IGN:  # nohup
+            loop.add_signal_handler(number, stop, number)
+    if supervised:  # standard input ends when the supervisor does, however that died
+        loop.add_reader(0, stop, signal.SIGTERM)
+    try:
+        await running
+    except asyncio.CancelledError:
+        return signals[0]
+    except ExceptionGroup as group:
+        known: BaseException | None = group.subgroup(DflcError)
+        while isinstance(known, ExceptionGroup):
+            known = known.exceptions[0]
+        raise known or group from None
+    return 0
+
+
+def _prepare_process(local: Local) -> None:
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    logging.getLogger("dflc_node").setLevel(local.log_level.upper())
+    # Training in pure Python would otherwise hold up every vote for 5 ms at a time.
+    sys.setswitchinterval(0.001)
+    # Each connection and each mapped blob takes a descriptor.
+    with suppress(ValueError):
+        _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))

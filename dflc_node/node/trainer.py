@@ -1,0 +1,185 @@
+"""The task's side of a round: load the agreed model, evaluate it, train, and propose."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from time import monotonic
+
+import numpy as np
+
+from dflc_node.errors import DflcError, DiskError
+from dflc_node.ledger.state import Snapshot
+from dflc_node.node.conduct import Conduct, Insider
+from dflc_node.node.metrics import Metrics
+from dflc_node.node.roundlog import RoundLog
+from dflc_node.node.runner import TaskRunner
+from dflc_node.node.waiting import Waiting
+from dflc_node.tasks.task import Turn
+from dflc_node.wire.blobs import Blob
+from dflc_node.wire.messages import Proof
+
+log = logging.getLogger(__name__)
+
+MAX_FAILURES = 5  # rounds in a row
+
+
+@dataclass
+class _Attempt:
+    """One round's training. The task's thread reads and writes it too."""
+
+    snapshot: Snapshot
+    began: float
+    asked_at: float = 0.0  # when the task last asked whether its turn had expired
+    cut: bool = False
+    abandoned: bool = False
+
+    @property
+    def round(self) -> int:
+        return self.snapshot.state.round + 1
+
+
+class Trainer:
+    def __init__(
+        self,
+        node: Insider,
+        runner: TaskRunner,
+        conduct: Conduct,
+        waiting: Waiting,
+        rounds: RoundLog,
+        metrics: Metrics,
+        propose: Callable[[int, Blob], None],
+    ) -> None:
+        self._node = node
+        self._runner = runner
+        self._conduct = conduct
+        self._waiting = waiting
+        self._rounds = rounds
+        self._metrics = metrics
+        self._propose = propose
+        self._layout = node.genesis.layout
+        self._update = np.empty(self._layout.nbytes, np.uint8).data
+        self._attempt: _Attempt | None = None
+        self._renewed = asyncio.Event()
+        self._failures = 0
+        self._slow = False  # the last training was cut short
+        self._evaluating = 0.0  # seconds that the last evaluation took
+        self._delivering = 0.0  # seconds that it last took to encode, store and transfer
+        self._encoding = 0.0
+        self.proposed_at: float | None = None
+
+    def begin(self, snapshot: Snapshot) -> None:
+        """Turn to the round after this state, dropping what was under way."""
+        if self._attempt:
+            self._attempt.abandoned = True
+        self._attempt = _Attempt(snapshot, self._waiting.began)
+        self.proposed_at = None
+        self._renewed.set()
+
+    def committed(self) -> None:
+        """This node's proposal has reached a quorum."""
+        # Time spent waiting for peers to start is no part of a transfer.
+        if self.proposed_at and self.proposed_at > self._waiting.last_join:
+            self._delivering = self._encoding + monotonic() - self.proposed_at
+
+    async def run(self) -> None:
+        try:
+            while True:
+                await self._renewed.wait()
+                self._renewed.clear()
+                assert self._attempt is not None
+                await self._take_turn(self._attempt)
+        finally:
+            if self._attempt:
+                self._attempt.abandoned = True
+
+    async def _take_turn(self, attempt: _Attempt) -> None:
+        replica, payload = self._node.replica, None
+        try:
+            with self._rounds.evaluating(attempt.snapshot.state.round) as own:
+                evaluate = own is not None and not self._too_slow_to_evaluate()
+                measured = await self._runner.call(partial(self._load, attempt, evaluate=evaluate))
+                if own is not None and measured is not None:
+                    own["metrics"] = self._metrics.task = measured
+            if attempt.abandoned or not replica.wants_proposal():
+                return
+            payload = await self._runner.call(partial(self._train, attempt, replica.accusations()))
+            self._failures = 0
+        except DiskError:
+            raise
+        except Exception as error:
+            self._on_failure(attempt, error)
+        if payload is None:
+            attempt.cut = True
+            empty = self._node.payloads.trailer(self._delay(), replica.accusations())
+            payload = self._node.member.make_blob([empty])
+        if (early := self._waiting.propose_at - monotonic()) > 0 and not attempt.abandoned:
+            await asyncio.wait([asyncio.ensure_future(self._renewed.wait())], timeout=early)
+        if not attempt.abandoned:
+            self.proposed_at = monotonic()
+            self._propose(attempt.round, payload)
+
+    def _too_slow_to_evaluate(self) -> bool:
+        """A node that only just makes its rounds has no time for a measurement that all share."""
+        wanted = self._node.replica.wants_proposal()
+        return wanted and self._slow and self._evaluating > self._waiting.grace
+
+    def _on_failure(self, attempt: _Attempt, error: Exception) -> None:
+        self._failures += 1
+        self._metrics.training_failures.inc()
+        cause = str(error) if isinstance(error, DflcError) else f"{type(error).__name__}: {error}"
+        log.error(
+            "training for round %d failed, so this node proposes an empty update: %s",
+            attempt.round,
+            cause,
+            exc_info=self._failures == 1 and not isinstance(error, DflcError),
+        )
+        if self._failures >= MAX_FAILURES:
+            raise DflcError(f"training failed in {MAX_FAILURES} rounds running: {cause}") from error
+
+    def _delay(self) -> int:
+        return max(round(self._waiting.estimate * 1000), 1)
+
+    # These run in the task's thread.
+
+    def _load(self, attempt: _Attempt, *, evaluate: bool) -> dict[str, float] | None:
+        self._runner.task.load(self._layout.named(attempt.snapshot.model))
+        if not evaluate:
+            return None
+        started = monotonic()
+        try:
+            return {str(name): float(value) for name, value in self._runner.task.evaluate().items()}
+        except Exception:
+            log.exception("evaluating round %d failed", attempt.snapshot.state.round)
+            return None
+        finally:
+            self._evaluating = monotonic() - started
+
+    def _train(self, attempt: _Attempt, proofs: tuple[Proof, ...]) -> Blob:
+        started = attempt.asked_at = monotonic()
+        update = self._layout.named(self._update)
+        self._runner.task.train(Turn(attempt.round, partial(self._expired, attempt)), update)
+        self._conduct.update(attempt.round, update)
+
+        trained = monotonic()
+        self._rounds.took(attempt.round, "train", trained - started)
+        needed = trained - attempt.began + self._delivering
+        # How long a training that was cut would have taken is unknown, except that it is longer.
+        self._slow = attempt.cut
+        self._waiting.estimate = 2 * max(needed, self._waiting.delay) if attempt.cut else needed
+
+        payloads = self._node.payloads
+        pieces = payloads.write(self._update, attempt.snapshot.model, self._delay(), proofs)
+        payload = self._node.member.make_blob(pieces)
+        if payloads.check(payload):
+            raise DflcError("a buffer of the model holds NaN")
+        self._encoding = monotonic() - trained
+        return self._conduct.payload(attempt.snapshot.state, payload)
+
+    def _expired(self, attempt: _Attempt) -> bool:
+        now = monotonic()
+        step, attempt.asked_at = now - attempt.asked_at, now
+        deadline = self._waiting.deadline(margin=step + self._delivering)
+        attempt.cut = attempt.cut or attempt.abandoned or now >= deadline
+        return attempt.cut

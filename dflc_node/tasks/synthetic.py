@@ -1,0 +1,60 @@
+"""A task with no data and no torch, for measuring and testing everything else."""
+
+import time
+from collections.abc import Mapping
+
+import numpy as np
+
+from dflc_node.aggregation.layout import BLOCK, CHUNK, Weights
+from dflc_node.tasks.task import Site, Turn
+
+TENSORS = 16
+_POLL = 0.01  # seconds
+
+
+class SyntheticTask:
+    """Pulls the model towards a fixed target, with noise that differs by node and round."""
+
+    def __init__(self, site: Site) -> None:
+        self._site = site
+        values = max(round(site.options["megabytes"] * 1e6 / 4), 1)
+        each = values // TENSORS // BLOCK * BLOCK
+        sizes = [each] * (TENSORS - 1) + [values - each * (TENSORS - 1)]
+        self._sizes = {f"layer{i:02}": size for i, size in enumerate(sizes) if size}
+        self._noise = np.random.default_rng(site.seed).standard_normal(4 * CHUNK, np.float32)
+        self._target = self._noise[:CHUNK]
+        self._model = self.initial()
+
+    def initial(self) -> Weights:
+        zero = np.zeros((), np.float32)
+        return Weights(
+            {name: np.broadcast_to(zero, size) for name, size in self._sizes.items()}, {}
+        )
+
+    def load(self, model: Weights) -> None:
+        self._model = model
+
+    def train(self, turn: Turn, update: Weights) -> None:
+        site = self._site
+        rng = np.random.default_rng([site.seed, site.index, turn.round])
+        seconds = site.options["seconds"] * rng.uniform(1, 1 + site.options["spread"])
+        end = time.monotonic() + seconds
+        start = rng.integers(CHUNK, 3 * CHUNK)
+        aim = self._target + np.float32(0.3) * self._noise[start : start + CHUNK]
+        for name, change in update.parameters.items():
+            for first in range(0, len(change), CHUNK):
+                part = change[first : first + CHUNK]
+                np.subtract(
+                    aim[: len(part)], self._model.parameters[name][first:][:CHUNK], out=part
+                )
+                part *= np.float32(0.05)
+        while (left := end - time.monotonic()) > 0 and not turn.expired():
+            time.sleep(min(left, _POLL))
+
+    def evaluate(self) -> Mapping[str, float]:
+        sample = next(iter(self._model.parameters.values()))[:BLOCK]
+        return {"loss": float(np.mean((sample - self._target[: len(sample)]) ** 2))}
+
+
+def make(site: Site) -> SyntheticTask:
+    return SyntheticTask(site)

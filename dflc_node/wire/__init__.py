@@ -1,0 +1,1 @@
+"""What travels between nodes: messages, blobs, signatures, and the limits on all of them."""

@@ -1,0 +1,53 @@
+"""Messages as bytes.
+
+A frame is a 4-byte big-endian length and that much msgpack. On the vote connection it holds a list
+of notes. On the bulk connection it holds a label and the length of the blob, whose raw bytes
+follow. On either, an empty frame is a heartbeat.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import TypeVar
+
+import msgspec
+
+from dflc_node.wire.faults import Fault, FaultError
+from dflc_node.wire.messages import Count, Hello, Label, Note
+
+T = TypeVar("T")
+
+PREFIX = 4
+MAX_FRAME = 16 * 1024  # the largest note, a status with 128 signatures, is under 10 kB
+HEARTBEAT = bytes(PREFIX)
+
+encode = msgspec.msgpack.Encoder().encode
+HELLO = msgspec.msgpack.Decoder(Hello)
+NOTES: msgspec.msgpack.Decoder[list[Note]] = msgspec.msgpack.Decoder(list[Note])
+LABEL: msgspec.msgpack.Decoder[tuple[Label, int]] = msgspec.msgpack.Decoder(tuple[Label, Count])
+
+
+def frame(value: object) -> bytes:
+    body = encode(value)
+    return len(body).to_bytes(PREFIX) + body
+
+
+def batch(notes: Sequence[Note]) -> Iterator[bytes]:
+    """Frame the notes in order, split to fit the limit."""
+    framed = frame(notes)
+    if len(framed) - PREFIX <= MAX_FRAME:
+        yield framed
+    else:
+        yield from batch(notes[: len(notes) // 2])
+        yield from batch(notes[len(notes) // 2 :])
+
+
+def checked_length(length: int, limit: int = MAX_FRAME) -> int:
+    if length > limit:
+        raise FaultError(Fault.MALFORMED, f"it announced {length} bytes, and the limit is {limit}")
+    return length
+
+
+def decode(decoder: msgspec.msgpack.Decoder[T], data: bytes | memoryview) -> T:
+    try:
+        return decoder.decode(data)
+    except msgspec.DecodeError as error:
+        raise FaultError(Fault.MALFORMED, ascii(str(error))[:200]) from error
