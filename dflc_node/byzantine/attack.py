@@ -9,7 +9,7 @@ from dflc_node.byzantine.catalogue import KINDS, Flag
 from dflc_node.ledger.state import State
 from dflc_node.node.conduct import Conduct, Insider, Send
 from dflc_node.wire.blobs import Blob
-from dflc_node.wire.messages import Message, Parcel
+from dflc_node.wire.messages import Message
 
 
 class Attack(Conduct):
@@ -49,8 +49,7 @@ class Attack(Conduct):
         return self.forge(parent, payload) if parent.round + 1 >= self.start else payload
 
     def _route(self, peer: int, message: Message) -> None:
-        named = message.label if isinstance(message, Parcel) else message
-        applies = getattr(named, "round", self.node.replica.round) >= self.start
+        applies = getattr(message, "round", self.node.replica.round) >= self.start
         (self.intercept if applies else self.send)(peer, message)
 
 

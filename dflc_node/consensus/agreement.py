@@ -74,20 +74,27 @@ class Agreement:
         if not self.halted and not self._epochs[0].admitted & ONLY[1]:
             self._back(0, 0)
 
-    def receive(self, sender: int, vote: AgreementVote) -> None:
-        if isinstance(vote, Term):
-            self._on_term(sender, vote.bit)
-            return
+    def on_ballot(self, sender: int, vote: BVal | Aux | Conf | CoinShare) -> None:
         if self.halted:
             return
         epoch = self._epochs[vote.epoch]
-        if isinstance(vote, BVal):
+        if type(vote) is BVal:
             self._on_bval(sender, vote, epoch)
         elif not self._record(sender, vote, epoch):
             self._context.blame(sender, Fault.CONFLICTING_VOTE)
         if vote.epoch > self._latest_heard:
             self._latest_heard = vote.epoch
         self._advance()
+
+    def on_term(self, sender: int, bit: int) -> None:
+        if not self._terms.add(sender, bit):
+            self._context.blame(sender, Fault.CONFLICTING_VOTE)
+        if self._terms.count(bit) >= self._quorums.one_honest:
+            self._decide(bit)
+        # Only now will every honest node hear F + 1 TERM, and so need nothing more from here.
+        if self._terms.count(bit) >= self._quorums.honest_majority:
+            self.halted = True
+            self._epochs.clear()
 
     def restore(self, item: AgreementVote | Estimate) -> None:
         """Take up something that this node journalled before it crashed."""
@@ -104,9 +111,9 @@ class Agreement:
 
     @staticmethod
     def _record(sender: int, vote: Aux | Conf | CoinShare, epoch: _Epoch) -> bool:
-        if isinstance(vote, Aux):
+        if type(vote) is Aux:
             return epoch.aux.add(sender, ONLY[vote.bit])
-        if isinstance(vote, Conf):
+        if type(vote) is Conf:
             return epoch.conf.add(sender, vote.bits)
         return epoch.shares.add(sender, vote.share)
 
@@ -121,16 +128,6 @@ class Agreement:
             self._back(vote.epoch, vote.bit)
         if backers >= self._quorums.honest_majority:
             epoch.admitted |= ONLY[vote.bit]
-
-    def _on_term(self, sender: int, bit: int) -> None:
-        if not self._terms.add(sender, bit):
-            self._context.blame(sender, Fault.CONFLICTING_VOTE)
-        if self._terms.count(bit) >= self._quorums.one_honest:
-            self._decide(bit)
-        # Only now will every honest node hear F + 1 TERM, and so need nothing more from here.
-        if self._terms.count(bit) >= self._quorums.honest_majority:
-            self.halted = True
-            self._epochs.clear()
 
     def _advance(self) -> None:
         """Finish as many epochs as the votes allow."""

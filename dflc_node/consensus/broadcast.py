@@ -86,11 +86,8 @@ class Broadcast(ABC):
                 self._context.tell(peer, parcel)
         self._vouch(dispersal.parcels[self._proposer])
 
-    def receive(self, sender: int, message: Echo | Ready | Want | Parcel) -> None:
-        if isinstance(message, Ready):
-            self._on_ready(sender, message.digest)
-        else:
-            self._on_message(sender, message)
+    def receive(self, sender: int, message: Echo | Want | Parcel) -> None:
+        self._on_message(sender, message)
         self._progress()
 
     def restore(self, item: Ready | Parcel) -> None:
@@ -105,7 +102,7 @@ class Broadcast(ABC):
     def has_echoed(self, peer: int) -> bool:
         return peer in self._echoes.values
 
-    def _on_ready(self, sender: int, digest: bytes) -> None:
+    def on_ready(self, sender: int, digest: bytes) -> None:
         if not self._readies.add(sender, digest):
             self._context.blame(sender, Fault.CONFLICTING_VOTE)
         supporters = self._readies.count(digest)
@@ -113,6 +110,7 @@ class Broadcast(ABC):
             self._send_ready_once(digest)
         if supporters >= self._quorums.honest_majority and self.committed is None:
             self.committed = digest
+            self._progress()
 
     def _send_ready_once(self, digest: bytes) -> None:
         if not self._ready_sent:

@@ -1,7 +1,7 @@
 """What the state machine asks of whoever drives it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from dflc_node.wire.blobs import Blob
@@ -103,12 +103,7 @@ class Step:
 
     def take(self) -> "Step":
         """Hand over what has gathered, and start empty."""
-        taken = Step()
-        for name in _LISTS:
-            gathered, empty = getattr(self, name), getattr(taken, name)
-            setattr(taken, name, gathered)
-            setattr(self, name, empty)
+        taken = Step(self.persist, self.send, self.jobs, self.events, self.faults, self.counted)
+        self.persist, self.send, self.jobs = [], [], []
+        self.events, self.faults, self.counted = [], [], []
         return taken
-
-
-_LISTS = [list_.name for list_ in fields(Step)]

@@ -20,7 +20,6 @@ from dflc_node.consensus.step import Committed, Decided, Job, Missing, QuorumIn
 from dflc_node.wire.blobs import Blob
 from dflc_node.wire.faults import Fault
 from dflc_node.wire.messages import (
-    Ballot,
     Echo,
     Estimate,
     Header,
@@ -30,7 +29,6 @@ from dflc_node.wire.messages import (
     Term,
     Vote,
     Want,
-    instance_of,
 )
 
 BROADCASTS: dict[str, type[Broadcast]] = {"direct": DirectBroadcast, "coded": CodedBroadcast}
@@ -61,7 +59,8 @@ class CommonSubset:
 
     def receive(self, sender: int, message: Vote | Want | Parcel) -> None:
         self._route(sender, message)
-        self._hear_self()
+        if self.context.own:
+            self._hear_self()
 
     def finish(self, job: Job, result: Any) -> None:
         job.then(result)
@@ -89,7 +88,7 @@ class CommonSubset:
     def restore(self, journal: Iterable[Vote | Estimate | Parcel]) -> None:
         """Stand by everything that was journalled before a crash."""
         for item in journal:
-            proposer = instance_of(item).proposer
+            proposer = item.proposer
             if isinstance(item, Parcel) and proposer == self.context.me:
                 self._sign(item.body, journalled=True)
             elif isinstance(item, Parcel | Ready):
@@ -131,14 +130,18 @@ class CommonSubset:
             self._route(self.context.me, self.context.own.popleft())
 
     def _route(self, sender: int, message: Vote | Want | Parcel) -> None:
-        proposer = instance_of(message).proposer
+        proposer = message.proposer
         if proposer not in self._broadcasts:
             self.context.blame(sender, Fault.MALFORMED)
             return
-        if isinstance(message, Ballot | Term):
-            self._agreements[proposer].receive(sender, message)
-        else:
+        if type(message) is Term:
+            self._agreements[proposer].on_term(sender, message.bit)
+        elif type(message) is Ready:
+            self._broadcasts[proposer].on_ready(sender, message.digest)
+        elif type(message) is Echo or type(message) is Parcel or type(message) is Want:
             self._broadcasts[proposer].receive(sender, message)
+        else:
+            self._agreements[proposer].on_ballot(sender, message)
         self._review(proposer)
 
     def _review(self, proposer: int) -> None:

@@ -12,7 +12,7 @@ from dflc_node.node import audit
 from dflc_node.node.founding import Plan, addresses_for, found
 from dflc_node.node.home import GENESIS, ROUNDS
 
-NODES, ROUNDS_TO_RUN, EQUIVOCATES_FROM = 4, 20, 10
+NODES, ROUNDS_TO_RUN, EQUIVOCATES_FROM = 4, 16, 9
 VILLAIN = 3
 INTRODUCTION = f"""\
 Four nodes, with no server, train a network that tells the true state from the reports of 20

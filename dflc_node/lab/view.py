@@ -113,8 +113,8 @@ def _headline(line: dict[str, Any]) -> str:
 
 
 def _remark(node: NodeProcess, *, excluded: bool) -> str:
-    remarks = ["Byzantine"] * bool(node.flags) + ["EXCLUDED"] * excluded
-    if (status := node.process.poll()) and status != 128 + signal.SIGTERM:
+    remarks = ["EXCLUDED"] if excluded else ["Byzantine"] * bool(node.flags)
+    if (status := node.process.poll()) and status not in (128 + signal.SIGTERM, -signal.SIGTERM):
         remarks.append("down")
     elif status is None and not node.last:
         remarks.append("training" if node.started else "starting")

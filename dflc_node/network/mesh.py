@@ -9,13 +9,13 @@ import logging
 import socket
 import ssl
 from collections.abc import Sequence
-from contextlib import suppress
 
 from dflc_node.network.addresses import Address
 from dflc_node.network.budget import Budget
 from dflc_node.network.connection import Connection
 from dflc_node.network.session import Account, Listener, Session, Traffic
 from dflc_node.network.tls import Pins
+from dflc_node.network.waits import at_most
 from dflc_node.wire import frames
 from dflc_node.wire.faults import FaultError
 from dflc_node.wire.messages import PROTOCOL_VERSION, Channel, Hello, Message
@@ -94,8 +94,7 @@ class Mesh:
     async def finish(self) -> None:
         """Give the last votes a moment to leave."""
         closing = [session.finish() for session in self.sessions.values()]
-        with suppress(TimeoutError):
-            await asyncio.wait_for(asyncio.gather(*closing, return_exceptions=True), 1)
+        await at_most(1, asyncio.gather(*closing, return_exceptions=True))
 
     async def _maintain(self, index: int, listener: Listener) -> None:
         peer = self._peers[index]
@@ -126,8 +125,7 @@ class Mesh:
             except _BROKEN as error:
                 log.debug("cannot reach node%d at %s: %r", index, self._addresses[index], error)
                 peer.tried = True
-            with suppress(TimeoutError):
-                await asyncio.wait_for(peer.wake.wait(), retry)
+            await at_most(retry, peer.wake.wait())
             retry = min(2 * retry, LAST_RETRY)
         pair, peer.pair = peer.pair, None
         return pair

@@ -9,7 +9,6 @@ import logging
 import random
 from collections import Counter
 from collections.abc import Callable
-from contextlib import suppress
 from time import monotonic
 
 from dflc_node.ledger.certificates import certifies, is_chain
@@ -94,9 +93,7 @@ class CatchUp:
         while self._replica.state is state and 0 < self._lag < FAR:
             if monotonic() - since > (10 * patience if self._busy() else patience):
                 return True
-            self._changed.clear()
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self._changed.wait(), patience / 4)
+            await asyncio.sleep(SHORTLY / 10)
         self._changed.clear()
         self.review()
         return self._lag >= FAR

@@ -27,6 +27,7 @@ from dflc_node.network.addresses import Address
 from dflc_node.network.mesh import Mesh
 from dflc_node.network.session import CLOSED
 from dflc_node.network.tls import Pins
+from dflc_node.network.waits import until
 from dflc_node.node import http
 from dflc_node.node.archive import Archive
 from dflc_node.node.catchup import CatchUp
@@ -36,7 +37,7 @@ from dflc_node.node.inbox import Inbox
 from dflc_node.node.keys import TLS
 from dflc_node.node.metrics import Metrics
 from dflc_node.node.outbox import Outbox
-from dflc_node.node.pacer import Pacer, until
+from dflc_node.node.pacer import Pacer
 from dflc_node.node.replica import Replica
 from dflc_node.node.roundlog import RoundLog
 from dflc_node.node.runner import TaskRunner
@@ -171,9 +172,9 @@ class Node:
     async def notes(self, peer: int, notes: list[Note]) -> None:
         # A status is about the connection that it came on, so it must not wait in a buffer.
         for note in notes:
-            if isinstance(note, Status):
+            if type(note) is Status:
                 self._handle(peer, note)
-        await self._inbox.put(peer, [note for note in notes if not isinstance(note, Status)])
+        await self._inbox.put(peer, [note for note in notes if type(note) is not Status])
 
     async def parcel(
         self, peer: int, label: Label, length: int, stripes: AsyncIterator[bytes]
@@ -186,7 +187,7 @@ class Node:
 
     def _handle(self, sender: int, message: Message) -> None:
         self._conduct.heard(sender, message)
-        if isinstance(message, FetchCheckpoint | FetchStates):
+        if type(message) is FetchCheckpoint or type(message) is FetchStates:
             self._archive.request(sender, message)
         else:
             self._replica.receive(sender, message)

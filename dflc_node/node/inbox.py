@@ -11,14 +11,12 @@ from dflc_node.node.workers import Workers
 from dflc_node.storage.blobs import BlobStore
 from dflc_node.wire import frames
 from dflc_node.wire.messages import (
-    Instance,
     Label,
     Message,
     Parcel,
     Proposal,
     Repair,
     Shard,
-    Signed,
 )
 
 SENDER_BUDGET = 256  # messages that one sender may have waiting before it is no longer read
@@ -80,5 +78,6 @@ class Inbox:
 
 
 def _proposer(sender: int, message: Message | Label) -> int:
-    where = message.label if isinstance(message, Parcel) else message
-    return where.proposer if isinstance(where, Instance | Signed) else sender
+    """The buffer that a message waits in. One that is about no proposal waits in its sender's."""
+    proposer: int = getattr(message, "proposer", sender)
+    return proposer

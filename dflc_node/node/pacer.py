@@ -3,9 +3,9 @@
 import asyncio
 import logging
 from collections.abc import Callable
-from contextlib import suppress
 from time import monotonic
 
+from dflc_node.network.waits import POLL, at_most, until
 from dflc_node.node.conduct import Insider
 from dflc_node.node.inbox import Inbox
 from dflc_node.node.waiting import Waiting
@@ -14,17 +14,7 @@ from dflc_node.wire.quorums import node_names
 
 log = logging.getLogger(__name__)
 
-POLL = 0.01  # seconds
 STALL = 10.0  # seconds beyond what a round is agreed to take
-
-
-async def until(condition: Callable[[], bool], seconds: float) -> None:
-    """Wait for something rare, which no single event announces, for that long at most."""
-    deadline = monotonic() + seconds
-    while not condition():
-        if monotonic() >= deadline:
-            return
-        await asyncio.sleep(POLL)
 
 
 class Pacer:
@@ -65,8 +55,7 @@ class Pacer:
                     self._open.remove(round)
                     self._replica.close(round)
                     self._changed()
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self._review.wait(), pause)
+            await at_most(pause, self._review.wait())
             self._review.clear()
 
     async def repair(self, round: int, proposer: int) -> None:

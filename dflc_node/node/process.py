@@ -62,6 +62,8 @@ def run_node(
                 raise
             print(f"dflc: {error}", file=sys.stderr)
             status = error.exit_status
+    for number in STOP_SIGNALS:  # too late to change the outcome
+        signal.signal(number, signal.SIG_IGN)
     if runner.busy:
         # The task's code cannot be interrupted, and Python would wait for it.
         sys.stdout.flush()

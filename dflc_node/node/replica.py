@@ -16,7 +16,7 @@ from dflc_node.consensus.subset import CommonSubset
 from dflc_node.ledger.certificates import Finality
 from dflc_node.ledger.state import Snapshot, State
 from dflc_node.ledger.transition import check_culprits
-from dflc_node.storage.disk import Stored, check_can_recover
+from dflc_node.storage.disk import Stored, check_can_recover, live_rounds
 from dflc_node.wire.blobs import Blob
 from dflc_node.wire.faults import Fault
 from dflc_node.wire.messages import (
@@ -32,7 +32,6 @@ from dflc_node.wire.messages import (
     Status,
     Vote,
     Want,
-    instance_of,
 )
 
 # If a node voted in round r, a quorum had entered r - 1, each certain of r - 3 or later.
@@ -93,12 +92,12 @@ class Replica:
             live.dismiss(peer)
 
     def receive(self, sender: int, message: Vote | Want | Parcel | Attest | Status) -> None:
-        if isinstance(message, Status):
+        if type(message) is Status:
             self._on_status(sender, message)
-        elif isinstance(message, Attest):
+        elif type(message) is Attest:
             self.finality.on_attest(sender, message)
             self._advance()
-        elif live := self.rounds.get(round := instance_of(message).round):
+        elif live := self.rounds.get(round := message.round):
             live.receive(sender, message)
         elif round == self.round + 1:
             self._hold(sender, message)
@@ -169,7 +168,7 @@ class Replica:
         settled = self.finality.final_round >= done - 1
         newest = done + 1 if settled and done < self._last_round else done
         if newest > self.round:
-            self._enter(newest, oldest=done if settled else done - 1)
+            self._enter(newest, live_rounds(done, self.finality.final_round).start)
         if self._proposal and self._proposal[0] == self.round:
             self.rounds[self.round].propose(self._proposal[1])
             self._proposal = None
@@ -181,7 +180,7 @@ class Replica:
     def _enter(self, newest: int, oldest: int) -> None:
         self.rounds = {round: live for round, live in self.rounds.items() if round >= newest - 1}
         self.step.persist.append(Retire(newest - 1))
-        first, self.round = max(self.round + 1, oldest, 1), newest
+        first, self.round = max(self.round + 1, oldest), newest
         for round in range(first, newest + 1):
             terms = self._terms(self._states[round - 1])
             context = Context(self._member, terms, voting=self._votes_in(round))
@@ -202,7 +201,7 @@ class Replica:
 
     def _hold(self, sender: int, message: Vote | Want | Parcel) -> None:
         """Store a message for the next round unjudged. A sender has a fixed number of slots."""
-        where = instance_of(message)
+        where = message.label if isinstance(message, Parcel) else message
         detail: Hashable = None
         if isinstance(where, Ballot):
             detail = (where.epoch, isinstance(where, BVal) and where.bit)
@@ -210,10 +209,12 @@ class Replica:
             detail = where.whole
         elif isinstance(where, Shard) and where.index == sender:
             detail = "echo"
-        elif isinstance(message, Parcel) and where.proposer != sender:
+        elif isinstance(message, Parcel) and message.proposer != sender:
             return
-        if where.proposer < self._roster.quorums.nodes:
-            self._early.setdefault((sender, type(where), where.proposer, detail), (sender, message))
+        if message.proposer < self._roster.quorums.nodes:
+            self._early.setdefault(
+                (sender, type(where), message.proposer, detail), (sender, message)
+            )
 
     def _on_status(self, sender: int, status: Status) -> None:
         if sender not in self._announced:

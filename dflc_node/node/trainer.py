@@ -11,6 +11,7 @@ import numpy as np
 
 from dflc_node.errors import DflcError, DiskError
 from dflc_node.ledger.state import Snapshot
+from dflc_node.network.waits import at_most
 from dflc_node.node.conduct import Conduct, Insider
 from dflc_node.node.metrics import Metrics
 from dflc_node.node.roundlog import RoundLog
@@ -115,7 +116,7 @@ class Trainer:
             empty = self._node.payloads.trailer(self._delay(), replica.accusations())
             payload = self._node.member.make_blob([empty])
         if (early := self._waiting.propose_at - monotonic()) > 0 and not attempt.abandoned:
-            await asyncio.wait([asyncio.ensure_future(self._renewed.wait())], timeout=early)
+            await at_most(early, self._renewed.wait())
         if not attempt.abandoned:
             self.proposed_at = monotonic()
             self._propose(attempt.round, payload)

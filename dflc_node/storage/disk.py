@@ -52,6 +52,11 @@ def read_model(home: Path, state: State) -> Blob:
     return read_blob(kept if kept.exists() else home / BLOBS / state.model.hex(), state.model)
 
 
+def live_rounds(height: int, final: int) -> range:
+    """The rounds in which a node with this ledger may have voted, and may still be needed."""
+    return range(max(min(height, final + 1), 1), height + 2)
+
+
 def check_can_recover(quorums: Quorums, cause: object) -> None:
     """A recovering node counts as one of the F."""
     if quorums.faulty == 0:
@@ -137,9 +142,9 @@ class Disk:
             raise DamageError(f"{ledger.path} has {ledger.tail.value}")
         self._check_owner()
         self._load_snapshots(ledger.final, ledger.height)
-        oldest = ledger.height if ledger.final >= ledger.height - 1 else ledger.height - 1
-        journal = self._journal.load(range(max(oldest, 1), ledger.height + 2))
-        states = list(ledger.states(max(oldest - 1, 0), ledger.height))
+        live = live_rounds(ledger.height, ledger.final)
+        journal = self._journal.load(live)
+        states = list(ledger.states(live.start - 1, ledger.height))
         return Stored(states, ledger.certificate, journal, self._journal.observing())
 
     def _start_over(self, damage: DamageError) -> Stored:

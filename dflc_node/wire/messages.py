@@ -2,11 +2,12 @@
 
 A `Note` is small and travels in a batch on the vote connection. A `Parcel` is a label followed by
 a blob, and travels on the bulk connection. Field types carry their bounds, so a message that
-decodes is well formed. Tags are part of the wire and journal formats.
+decodes is well formed. Tags are part of the wire and journal formats. Messages are final so that
+the code which sees every vote can ask `type(message) is`, several times quicker than `isinstance`.
 """
 
 from enum import IntEnum
-from typing import Annotated, NamedTuple, TypeAlias, cast
+from typing import Annotated, NamedTuple, TypeAlias, cast, final
 
 from msgspec import Meta, Struct
 
@@ -99,14 +100,17 @@ class Signed(Record, frozen=True):
         return self.header.proposer
 
 
+@final
 class Echo(Signed, frozen=True, tag=1):
     """I hold this payload on disk, and it is valid."""
 
 
+@final
 class Ready(Instance, frozen=True, tag=2):
     digest: Digest
 
 
+@final
 class Want(Instance, frozen=True, tag=3):
     """Send me your fragment of the payload that you echoed, or the whole of it."""
 
@@ -137,22 +141,27 @@ class Ballot(Instance, frozen=True):
     epoch: Epoch
 
 
+@final
 class BVal(Ballot, frozen=True, tag=4):
     bit: Bit
 
 
+@final
 class Aux(Ballot, frozen=True, tag=5):
     bit: Bit
 
 
+@final
 class Conf(Ballot, frozen=True, tag=6):
     bits: BitSet
 
 
+@final
 class CoinShare(Ballot, frozen=True, tag=7):
     share: Annotated[bytes, Meta(min_length=96, max_length=96)]
 
 
+@final
 class Term(Instance, frozen=True, tag=8):
     bit: Bit
 
@@ -166,12 +175,14 @@ class Estimate(Ballot, frozen=True, tag=9):
 # Finality and catching up
 
 
+@final
 class Attest(Record, frozen=True, tag=10):
     round: Count
     state: Digest
     signature: Signature
 
 
+@final
 class Status(Record, frozen=True, tag=11):
     """The round that I am in, and the certificate of my last final round."""
 
@@ -180,10 +191,12 @@ class Status(Record, frozen=True, tag=11):
     yours: Header | None  # first on a connection: the newest header that I saw you sign
 
 
+@final
 class FetchCheckpoint(Record, frozen=True, tag=12):
     """Send me your newest certified checkpoint."""
 
 
+@final
 class FetchStates(Record, frozen=True, tag=13):
     """Send me states from `last` backwards, down to `first` at most."""
 
@@ -210,14 +223,19 @@ Note: TypeAlias = Vote | Want | Attest | Status | FetchCheckpoint | FetchStates
 Label: TypeAlias = Proposal | Repair | Shard | CheckpointState | CheckpointPart | States
 
 
+@final
 class Parcel(NamedTuple):
     label: Label
     body: Blob
 
+    @property
+    def round(self) -> int:
+        """Only for a parcel of a broadcast, as is `proposer`."""
+        return cast("Instance", self.label).round
+
+    @property
+    def proposer(self) -> int:
+        return cast("Instance", self.label).proposer
+
 
 Message: TypeAlias = Note | Parcel
-
-
-def instance_of(message: Vote | Want | Estimate | Parcel) -> Instance | Signed:
-    """Where a message of broadcast or agreement states its round and proposer."""
-    return cast("Instance | Signed", message.label) if isinstance(message, Parcel) else message

@@ -1,0 +1,75 @@
+"""Break the protocol in one place at a time, and check that the tests notice.
+
+Run it with `python -m tests.mutations`. It works on a copy of the source.
+"""
+
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+ROOT = Path(__file__).parent.parent
+TESTS = ["tests/consensus", "tests/node/test_replica.py"]
+THRESHOLD = re.compile(r"quorums\.(quorum|one_honest|honest_majority|fragments)\b")
+WITH_THRESHOLDS = [
+    *(f"consensus/{name}.py" for name in ("agreement", "broadcast", "direct", "coded", "subset")),
+    "ledger/certificates.py",
+    "node/replica.py",
+    "wire/signing.py",
+]
+RULES = {
+    "drop the CONF step": ("self._confirm(epoch, seen)", "seen"),
+    "CONF carries the admitted bits": ("self.epoch, seen))", "self.epoch, epoch.admitted))"),
+    "drop past-epoch relays": (
+        "if backers >= self._quorums.one_honest",
+        "if vote.epoch >= self.epoch and backers >= self._quorums.one_honest",
+    ),
+    "halt on decision": ("self.decision = bit\n", "self.decision, self.halted = bit, True\n"),
+    "TERM counts as AUX": (
+        "        if not self._terms.add(",
+        "        self._epochs[self.epoch].aux.add(sender, ONLY[bit])\n"
+        "        if not self._terms.add(",
+    ),
+}
+
+
+def mutants():
+    for name in WITH_THRESHOLDS:
+        source = (ROOT / "dflc_node" / name).read_text()
+        for found in THRESHOLD.finditer(source):
+            line = source.count("\n", 0, found.start()) + 1
+            lowered = f"{source[: found.end()]} - 1{source[found.end() :]}"
+            yield f"{name}:{line} {found[1]} - 1", name, lowered
+    source = (ROOT / "dflc_node/consensus/agreement.py").read_text()
+    for title, (old, new) in RULES.items():
+        assert source.count(old) == 1, f"{title}: the source has changed"
+        yield title, "consensus/agreement.py", source.replace(old, new)
+
+
+def first_failure(folder):
+    command = [sys.executable, "-B", "-m", "pytest", "-xq", "-p", "no:cacheprovider", *TESTS]
+    output = subprocess.run(command, cwd=folder, capture_output=True, text=True).stdout
+    failed = re.search(r"^FAILED \S+::(\S+)", output, re.MULTILINE)
+    return failed and failed[1]
+
+
+def main():
+    survivors = 0
+    with tempfile.TemporaryDirectory() as folder:
+        for part in ("dflc_node", "tests"):
+            shutil.copytree(ROOT / part, Path(folder, part), ignore=shutil.ignore_patterns("*.pyc"))
+        shutil.copy(ROOT / "pyproject.toml", folder)
+        assert not first_failure(folder), "the tests fail without any change"
+        for title, name, source in mutants():
+            Path(folder, "dflc_node", name).write_text(source)
+            caught = first_failure(folder)
+            shutil.copy(ROOT / "dflc_node" / name, Path(folder, "dflc_node", name))
+            print(f"{title:52} {caught or 'SURVIVED'}", flush=True)
+            survivors += not caught
+    sys.exit(bool(survivors))
+
+
+if __name__ == "__main__":
+    main()
