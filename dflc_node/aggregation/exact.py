@@ -11,6 +11,8 @@ from dflc_node.aggregation.layout import CHUNK, TINY, Array, Float32s
 
 Floats: TypeAlias = NDArray[np.float64]
 
+_FEW_ROWS = 14  # up to here, dot products beat a matrix product, which first copies its inputs
+
 
 class Products(NamedTuple):
     gram: Floats  # [i, j] = <update i, update j>
@@ -45,13 +47,25 @@ def inner_products(
             mantissas[:] = 0 if row is None else chunk.of(row.mantissas)
         blocks, scale = stack.transpose(1, 0, 2), scales[chunk.blocks]
         terms = np.empty((count, m, m + 2))
-        terms[..., :-1] = (blocks[:, :m] @ blocks[:, : m + 1].mT) * scale[:, None, : m + 1]
+        terms[..., :-1] = _block_products(blocks[:, : m + 1]) * scale[:, None, : m + 1]
         terms[..., -1] = np.vecdot(blocks[:, :m], blocks[:, m + 1 :]) * scale[:, m + 1 :]
         terms *= scale[:, :m, None]
         terms[0] += total
         total = np.add.accumulate(terms)[-1]
     total = total + 0.0  # the sign of a zero depends on the BLAS
     return Products(total[:, :m], total[:, -1], total[:, m])
+
+
+def _block_products(blocks: Array) -> Array:
+    """Per block, each row but the last times every row."""
+    count, rows, _ = blocks.shape
+    products: Array = np.empty((count, rows - 1, rows), blocks.dtype)
+    if rows > _FEW_ROWS:
+        return np.matmul(blocks[:, :-1], blocks.mT, out=products)
+    for row in range(rows - 1):
+        np.vecdot(blocks[:, row, None], blocks[:, row:], out=products[:, row, row:])
+        products[:, row, :row] = products[:, :row, row]
+    return products
 
 
 def weighted_sum(codec: Codec, updates: Sequence[Encoded], weights: Floats) -> Iterator[Float32s]:

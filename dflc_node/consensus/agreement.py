@@ -171,8 +171,6 @@ class Agreement:
 
     def _seen(self, votes: Tally[int], admitted: int) -> int | None:
         """Wait for Q votes within the admitted bits. One bit if Q name it alone, else both."""
-        if len(votes.values) < self._quorums.quorum:
-            return None
         within = {bits: n for bits, n in votes.counts.items() if bits & admitted == bits}
         if sum(within.values()) < self._quorums.quorum:
             return None

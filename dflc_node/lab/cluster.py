@@ -18,7 +18,7 @@ from dflc_node.errors import DflcError, UsageError
 from dflc_node.node.home import ROUNDS, SETTINGS, Home
 
 LOG = "node.log"
-_STOP_SECONDS = 10
+_STOP_SECONDS, _PARTING_SECONDS = 10, 2
 _ALARM = re.compile(r"^\S+ \S+ (?:WARNING|ERROR) (.*)")
 
 
@@ -92,6 +92,7 @@ class Cluster:
         self._arguments = [f"--set={assignment}" for assignment in assignments]
         self._arguments += [f"--rounds={rounds}"] if rounds else []
         self.rounds = rounds
+        self._done_at = monotonic()  # when the honest nodes were last short of their rounds
         self.nodes: list[NodeProcess] = []
 
     def __enter__(self) -> Self:
@@ -119,9 +120,11 @@ class Cluster:
                 raise self.failure(node)
         if len(failed) > self.genesis.quorums.faulty:
             raise self.failure(failed[0])
-        # The honest nodes would linger for one that never says that it has finished.
-        if self.rounds and all(n.last.get("round", 0) >= self.rounds for n in self.honest):
-            return len(self.homes) == self.genesis.quorums.nodes or set(self.honest) <= set(ended)
+        if not self.rounds or any(n.last.get("round", 0) < self.rounds for n in self.honest):
+            self._done_at = monotonic()
+        # The honest nodes would linger for a liar that never says that it has finished.
+        elif len(self.homes) == self.genesis.quorums.nodes:
+            return len(ended) == len(self.nodes) or monotonic() > self._done_at + _PARTING_SECONDS
         return set(self.honest) <= set(ended)
 
     @staticmethod

@@ -106,8 +106,11 @@ class CatchUp:
             return
         peer = min(ahead, key=lambda peer: (self._failures[peer], random.random()))
         self._source, self._answers = peer, asyncio.Queue()
-        # Once every peer has failed the time doubles, so that a slow link gets there in the end.
-        self._allowance = (_TIMEOUT + self._part_limit / _RATE) * 2 ** min(self._failures[peer], 8)
+        # The time doubles whenever an honest peer must have run out of it, so that a slow link
+        # gets there in the end and liars cannot buy themselves more.
+        counts = [*sorted(self._failures.values(), reverse=True), *[0] * self._roster.quorums.nodes]
+        doublings = min(counts[self._roster.quorums.faulty], 10)
+        self._allowance = (_TIMEOUT + self._part_limit / _RATE) * 2**doublings
         try:
             await self._fetch(peer)
             return

@@ -1,6 +1,7 @@
 """Run many schedules on all cores, or replay one."""
 
 import argparse
+import gc
 import time
 from collections import Counter
 from functools import partial
@@ -33,7 +34,7 @@ def main():
         Counter(),
         time.time(),
     )
-    with Pool(arguments.processes) as pool:
+    with Pool(arguments.processes, gc.set_threshold, (100_000,)) as pool:
         for done, counts in enumerate(pool.imap_unordered(partial(tally, fixed), seeds, 20), 1):
             total += counts
             if done % 5000 == 0:

@@ -1,0 +1,37 @@
+import pytest
+from hypothesis import settings
+
+from dflc_node.aggregation.layout import Layout
+from dflc_node.ledger.genesis import Charter, Genesis, Start
+from dflc_node.ledger.settings import Agreed
+from dflc_node.ledger.state import Snapshot
+from dflc_node.node.keys import deal
+from dflc_node.wire.blobs import in_memory
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+class Founded:
+    """A genesis for any weights, with everyone's keys."""
+
+    def __init__(self, weights, nodes=4, **agreed):
+        self.layout = layout = Layout.of(weights)
+        self.model = in_memory(layout.pack(weights))
+        start = Start(
+            task="test",
+            settings=Agreed(**agreed),
+            model=self.model.digest.hex(),
+            origin=None,
+            parameters=layout.parameters,
+            buffers=layout.buffers,
+        )
+        keys = deal(nodes)
+        self.genesis = Genesis.of(Charter(members=tuple(k.identity() for k in keys), start=start))
+        self.signers = [k.member(self.genesis, i, in_memory).signer for i, k in enumerate(keys)]
+        self.first = Snapshot(self.genesis.state, {self.model.digest: self.model})
+
+
+@pytest.fixture(scope="session")
+def founded():
+    return Founded

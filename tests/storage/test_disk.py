@@ -1,0 +1,145 @@
+import gc
+import os
+
+import numpy as np
+import pytest
+from msgspec.structs import replace
+
+from dflc_node.aggregation.layout import Weights
+from dflc_node.consensus.step import Checkpoint, Kept, Retire
+from dflc_node.errors import DflcError
+from dflc_node.storage import disk
+from dflc_node.storage.disk import Disk
+from dflc_node.storage.records import RecordReader, RecordWriter, Tail, preamble
+from dflc_node.wire.blobs import STRIPE
+from dflc_node.wire.messages import Aux, Certificate, Parcel, Proposal
+
+
+@pytest.fixture
+def cluster(founded, tmp_path):
+    made = founded(Weights({"w": np.ones(4)}, {}))
+    disk.initialise(tmp_path, made.model)
+    made.open = lambda keep_every=0: Disk(tmp_path, made.genesis, keep_every, recover=False)
+    return made
+
+
+def finish_round(store, parent):
+    model = store.blobs.make([b"model %d" % parent.round])
+    state = replace(parent, round=parent.round + 1, parent=parent.digest, model=model.digest)
+    return state, [Checkpoint([state], {model.digest: model}), Retire(state.round)]
+
+
+def proposal(cluster, store):
+    body = store.blobs.make([bytes(STRIPE + 1)])
+    return Parcel(Proposal(cluster.signers[0].header(1, bytes(32), len(body), body.digest)), body)
+
+
+def test_every_truncation_and_every_changed_byte_is_told_apart(tmp_path):
+    path, start = tmp_path / "file", len(preamble("test"))
+    path.write_bytes(preamble("test"))
+    writer = RecordWriter(path, start)
+    offsets = [writer.append(body) for body in (b"first", b"second")]
+    writer.close()
+    whole = path.read_bytes()
+
+    def read(data):
+        path.write_bytes(data)
+        reader = RecordReader(path, "test")
+        return [body for _, body in reader.scan()], reader.tail
+
+    for place in range(offsets[1] + 1, len(whole)):
+        assert read(whole[:place]) == ([b"first"], Tail.UNFINISHED)
+    for place in range(start, len(whole)):
+        expected = ([], Tail.DAMAGED) if place < offsets[1] else ([b"first"], Tail.TORN)
+        assert read(whole[:place] + bytes([whole[place] ^ 4]) + whole[place + 1 :]) == expected
+    assert read(whole + bytes(100)) == ([b"first", b"second"], Tail.TORN)
+
+
+def test_a_restart_finds_what_was_committed_and_goes_on_after_a_torn_tail(cluster, tmp_path):
+    store = cluster.open()
+    parcel = proposal(cluster, store)
+    store.commit([Kept(1, parcel), Kept(1, Aux(1, 0, 0, 1))])
+    store.close()
+    with next(tmp_path.glob("journal/*.wal")).open("ab") as segment:
+        segment.write(b"half a record")
+    store = cluster.open()
+    store.commit([Kept(1, Aux(1, 1, 0, 1))])
+    store.close()
+    stored = cluster.open().stored
+    (label, body), *votes = stored.journal[1]
+    assert (label, body.data, stored.observing) == (parcel.label, parcel.body.data, 0)
+    assert votes == [Aux(1, 0, 0, 1), Aux(1, 1, 0, 1)]
+
+
+def test_content_is_synced_before_what_refers_to_it(cluster, monkeypatch):
+    store, synced, fsync = cluster.open(), [], os.fsync
+    _, items = finish_round(store, cluster.genesis.state)
+    items += [Kept(1, proposal(cluster, store))]
+
+    def record(descriptor):
+        synced.append(os.fstat(descriptor).st_ino)
+        fsync(descriptor)
+
+    monkeypatch.setattr(os, "fsync", record)
+    store.commit(items)
+    home = store.blobs.folder.parent
+    first, second = sorted(home.glob("journal/*.wal"))
+    blobs = [store.blobs.path(d) for d in (*items[0].blobs, items[2].item.body.digest)]
+    order = [*blobs, home / "blobs", first, second, home / "journal", home / "ledger"]
+    assert synced == [path.stat().st_ino for path in order]
+
+
+def test_pruning_keeps_the_disk_flat_and_every_kth_model(cluster, tmp_path):
+    store, state = cluster.open(keep_every=4), cluster.genesis.state
+    for _ in range(10):
+        state, items = finish_round(store, state)
+        store.commit([*items, Certificate(state.round, state.digest, ())])
+        store.prune()
+    assert {path.name for path in tmp_path.glob("blobs/*")} == {
+        state.model.hex(),
+        cluster.model.digest.hex(),
+    }
+    assert len(list(tmp_path.glob("journal/*"))) == 2
+    kept = {path.name: path.read_bytes() for path in tmp_path.glob("models/*")}
+    assert kept == {"4": b"model 3", "8": b"model 7"}
+    assert [s.round for s in store.ledger.states(0, 10)] == list(range(11))
+
+
+def test_the_certified_checkpoint_stays_until_a_newer_one_is_certified(cluster):
+    store, state = cluster.open(), cluster.genesis.state
+    for certified in (True, False):
+        state, items = finish_round(store, state)
+        store.commit(items + [Certificate(state.round, state.digest, ())] * certified)
+        store.prune()
+    store.close()
+    assert set(cluster.open().snapshots) == {1, 2}
+
+
+def test_a_blob_that_is_never_kept_leaves_no_file(cluster, tmp_path):
+    store = cluster.open()
+    blob, writer = store.blobs.make([bytes(2 * STRIPE)]), store.blobs.writer()
+    writer.write(bytes(2 * STRIPE))
+    assert len(list(tmp_path.glob("blobs/draft*"))) == 2
+    del blob, writer
+    gc.collect()
+    assert not list(tmp_path.glob("blobs/draft*"))
+
+
+@pytest.mark.parametrize("lost", ["journal/*1.wal", "blobs/{payload}", "ledger"])
+def test_a_lost_file_makes_the_node_an_observer_across_restarts(cluster, tmp_path, lost):
+    store = cluster.open()
+    parcel = proposal(cluster, store)
+    store.commit([Kept(1, parcel)])
+    store.close()
+    next(tmp_path.glob(lost.format(payload=parcel.body.digest.hex()))).unlink()
+    for _ in range(2):
+        assert cluster.open().stored.observing is None
+
+
+@pytest.mark.parametrize("name", ["ledger", "journal/000000000001.wal"])
+def test_an_unknown_version_is_refused_by_name_and_left_alone(cluster, tmp_path, name):
+    future = (tmp_path / name).read_bytes().replace(b" 1\n", b" 7\n")
+    (tmp_path / name).write_bytes(future)
+    with pytest.raises(DflcError, match=f"{name} has format version 7"):
+        cluster.open()
+    assert (tmp_path / name).read_bytes() == future
