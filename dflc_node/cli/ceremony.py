@@ -66,6 +66,8 @@ def commit(
     from dflc_node.node.home import Home
 
     path = ceremony.commit(home, Exchange(folder), index, Home(source) if source else None)
+    plan = Exchange(folder).proposal()
+    print(f"You are node{index} at {plan.peers[index]}, to train {plan.start.task!r}.")
     _send(path, "reveal", home, folder)
 
 

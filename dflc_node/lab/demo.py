@@ -14,6 +14,7 @@ from dflc_node.node.home import GENESIS, ROUNDS
 
 NODES, ROUNDS_TO_RUN, EQUIVOCATES_FROM = 4, 16, 9
 VILLAIN = 3
+STEPS = 12  # short rounds, so that there is something to watch
 INTRODUCTION = f"""\
 Four nodes, with no server, train a network that tells the true state from the reports of 20
 sensors, up to half of which lie. Each node sees other kinds of lying sensors.
@@ -29,7 +30,11 @@ def unused_folder() -> Path:
 
 
 def prepare(folder: Path) -> Cluster:
-    found(folder, Plan.of("fusion", (), None), addresses_for(NODES, None, free_ports(2 * NODES)))
+    found(
+        folder,
+        Plan.of("fusion", [f"site.steps={STEPS}"], None),
+        addresses_for(NODES, None, free_ports(2 * NODES)),
+    )
     flags = ["sign-flip:factor=5", f"equivocate:from={EQUIVOCATES_FROM}"]
     return Cluster(folder, ROUNDS_TO_RUN, {VILLAIN: flags})
 

@@ -2,10 +2,13 @@
 
 import errno
 import socket
-from typing import NamedTuple, Self
+from contextlib import suppress
+from typing import Any, NamedTuple, Self
 from urllib.parse import urlsplit
 
 from dflc_node.errors import DflcError
+
+_PLACEHOLDER = "127.0.1.1"  # what Debian and Raspberry Pi OS resolve their own host name to
 
 
 class Address(NamedTuple):
@@ -36,13 +39,13 @@ def bind(address: Address, setting: str) -> list[socket.socket]:
     """Claim every local address that the host stands for. `setting` can choose another."""
     sockets: list[socket.socket] = []
     try:
-        found = socket.getaddrinfo(*address, type=socket.SOCK_STREAM)
-        for family, place in dict.fromkeys((entry[0], entry[4]) for entry in found):
+        places = _places(address)
+        for place, family in places.items():
             try:
                 sockets.append(socket.create_server(place, family=family, backlog=1024))
             except OSError as error:
                 # A name may also stand for addresses that this machine does not have.
-                if error.errno == errno.EADDRINUSE or (not sockets and place == found[-1][4]):
+                if error.errno == errno.EADDRINUSE or (not sockets and place == list(places)[-1]):
                     raise
     except OSError as error:
         if error.errno == errno.EADDRINUSE:
@@ -57,3 +60,17 @@ def bind(address: Address, setting: str) -> list[socket.socket]:
     for server in sockets:
         server.setblocking(False)
     return sockets
+
+
+def _places(address: Address) -> dict[Any, socket.AddressFamily]:
+    def resolve(host: str | None) -> dict[Any, socket.AddressFamily]:
+        kind, flags = socket.SOCK_STREAM, socket.AI_PASSIVE
+        return {e[4]: e[0] for e in socket.getaddrinfo(host, address.port, type=kind, flags=flags)}
+
+    # The name by which peers know this machine may not exist yet, or may stand for Debian's
+    # placeholder. Either way they will come in on some interface.
+    with suppress(socket.gaierror):
+        places = resolve(address.host)
+        if address.host == _PLACEHOLDER or (_PLACEHOLDER, address.port) not in places:
+            return places
+    return resolve(None)

@@ -9,6 +9,8 @@ from cryptography import x509
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
+from dflc_node.errors import DflcError
+
 
 def new_identity() -> tuple[str, str]:
     """A private key and its self-signed certificate, in PEM."""
@@ -42,7 +44,10 @@ class Pins:
             context.check_hostname = False
             context.verify_mode = ssl.CERT_REQUIRED
             context.load_verify_locations(cadata=b"".join(self._members))
-            context.load_cert_chain(own_pem)
+            try:
+                context.load_cert_chain(own_pem)
+            except ssl.SSLError:
+                raise DflcError(f"{own_pem} is damaged; restore it from a backup") from None
 
     def member(self, session: ssl.SSLObject) -> int | None:
         return self._members.get(session.getpeercert(binary_form=True) or b"")

@@ -1,6 +1,11 @@
 """What an outsider can be shown and can check: a ledger, and a model with its certificate."""
 
+import os
 from base64 import b64decode, b64encode
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,7 +15,7 @@ from safetensors.numpy import save_file
 
 from dflc_node.aggregation.layout import Tensor, raw
 from dflc_node.errors import DamageError, DflcError, UsageError, check_format
-from dflc_node.ledger.certificates import certifies, is_chain
+from dflc_node.ledger.certificates import RECENT, certifies, is_chain
 from dflc_node.ledger.genesis import Genesis
 from dflc_node.ledger.state import State
 from dflc_node.node.home import Home
@@ -24,7 +29,6 @@ from dflc_node.wire.messages import Certificate
 
 FORMAT = 1
 _KEY = "dflc"
-_ATTEMPTS = 20  # a running node may prune a model between the reading of ledger and model
 
 
 class Certified(NamedTuple):
@@ -45,8 +49,8 @@ class _Metadata(msgspec.Struct, forbid_unknown_fields=True):
 
 def final_model(home: Home, round: int | None = None) -> Certified:
     """The model of a final round, by default the last, checked against its certificate."""
-    for attempt in range(_ATTEMPTS):
-        ledger = home.ledger()
+    ledger = home.ledger()
+    while True:  # a running node may prune a model just after its round was read
         wanted = ledger.final if round is None else round
         if wanted > ledger.final:
             raise UsageError(f"round {wanted} is not final; the last that is, is {ledger.final}")
@@ -59,9 +63,9 @@ def final_model(home: Home, round: int | None = None) -> Certified:
                 raise UsageError(
                     f"the model of round {wanted} was not kept; set `keep_every` to keep old ones"
                 ) from None
-            if attempt == _ATTEMPTS - 1 or home.ledger().final == ledger.final:
+            ledger.refresh()
+            if round is not None or ledger.final == wanted:
                 raise
-    raise AssertionError("unreachable")
 
 
 def export(home: Home, target: Path, round: int | None = None) -> State:
@@ -107,25 +111,44 @@ def verify_home(home: Home, genesis: Genesis) -> tuple[State, Certificate | None
     ledger = home.ledger()
     if ledger.tail in (Tail.TORN, Tail.DAMAGED):
         raise DamageError(f"{ledger.path} has {ledger.tail.value}, after round {ledger.height}")
-    recent = [genesis.state]
-    for entry in ledger.entries():
-        if isinstance(entry, Certificate):
-            if not any(certifies(genesis.roster, entry, state) for state in reversed(recent)):
-                raise DamageError(f"{ledger.path}: the certificate of round {entry.round} is false")
-            continue
-        if not is_chain((recent[-1], entry)):
-            raise DamageError(f"{ledger.path}: round {entry.round} does not follow from the last")
-        recent = [*recent[-2:], entry]
-        if (kept := home.path / disk.MODELS / str(entry.round)).exists():
-            read_blob(kept, entry.model)
+    with ThreadPoolExecutor(os.cpu_count()) as threads:  # checking signatures releases the GIL
+        claims = _walk(home, ledger)
+        while batch := list(islice(claims, 4096)):
+            parts = [batch[start : start + 128] for start in range(0, len(batch), 128)]
+            list(threads.map(partial(_check_signatures, genesis, ledger), parts))
     disk.read_model(home.path, genesis.state)
-    for state in recent:
-        if state.round >= ledger.final:
-            _check_blobs(home, ledger, state)
+    for state in ledger.states(ledger.final, ledger.height):
+        _check_blobs(home, state)
     return ledger.state(ledger.final), ledger.certificate
 
 
-def _check_blobs(home: Home, ledger: Ledger, state: State) -> None:
+def _walk(home: Home, ledger: Ledger) -> Iterator[Certificate]:
+    """Check the chain and the kept models. Yield each certificate, for its signatures."""
+    recent = [home.genesis.state]
+    kept = {path.name: path for path in (home.path / disk.MODELS).glob("*")}
+    for entry in ledger.entries():
+        if isinstance(entry, Certificate):
+            if (entry.round, entry.state) not in ((state.round, state.digest) for state in recent):
+                raise DamageError(f"{ledger.path}: round {entry.round} is not what was certified")
+            yield entry
+        elif is_chain((recent[-1], entry)):
+            recent = [*recent[1 - RECENT :], entry]
+            if path := kept.get(str(entry.round)):
+                read_blob(path, entry.model)
+        else:
+            raise DamageError(f"{ledger.path}: round {entry.round} does not follow from the last")
+
+
+def _check_signatures(genesis: Genesis, ledger: Ledger, certificates: list[Certificate]) -> None:
+    for certificate in certificates:
+        if not genesis.roster.valid_certificate(certificate):
+            raise DamageError(
+                f"{ledger.path}: round {certificate.round} lacks the valid signatures of "
+                f"{genesis.quorums.one_honest} different members"
+            )
+
+
+def _check_blobs(home: Home, state: State) -> None:
     for digest in state.needs:
         path = home.path / disk.BLOBS / digest.hex()
         try:

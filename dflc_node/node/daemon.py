@@ -212,6 +212,7 @@ class Node:
                     self._replica.accusations()
             for name in step.counted:
                 self._metrics.counted[name].inc()
+            self._pacer.progressed()
             self._catch_up.review()
             await self._dirty.wait()
 
@@ -267,6 +268,7 @@ class Node:
     async def _aggregate(self, before: Snapshot, payloads: dict[int, Blob]) -> None:
         decided, self._aggregating = monotonic(), True
         agreeing = decided - (self._trainer.proposed_at or self._waiting.began)
+        self._trainer.abandon()
         after = await asyncio.to_thread(self._transition.step, before, payloads)
         self._aggregating = False
         if self._replica.computed(after):

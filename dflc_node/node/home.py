@@ -15,6 +15,7 @@ from dflc_node.node import settings
 from dflc_node.node.keys import Keys
 from dflc_node.node.settings import Local
 from dflc_node.storage import disk, files
+from dflc_node.storage.files import disk_errors
 from dflc_node.storage.ledger import Ledger
 from dflc_node.wire.blobs import Blob
 
@@ -102,8 +103,9 @@ class Home:
                     f"{self.path} is already running (pid {file.read().strip()}); "
                     "stop it or use another home"
                 ) from None
-            file.truncate(0)
-            print(os.getpid(), file=file, flush=True)
+            with disk_errors(self.path):
+                file.truncate(0)
+                os.write(file.fileno(), b"%d\n" % os.getpid())
             yield
 
     def running(self) -> int | None:

@@ -29,6 +29,7 @@ class Pacer:
         self._inbox = inbox
         self._changed = changed
         self._review = asyncio.Event()
+        self._missing = 0
         self._open: set[int] = set()  # rounds that have their quorum, and are not closed
 
     def quorum_in(self, round: int) -> None:
@@ -41,6 +42,13 @@ class Pacer:
         """A peer came or went, or a round ended."""
         self._review.set()
 
+    def progressed(self) -> None:
+        """The proposal that was waited for may have committed, leaving only those of the dead."""
+        missing = len(self._replica.rounds[self._replica.round].uncommitted)
+        if self._open and missing != self._missing:
+            self.review()
+        self._missing = missing
+
     async def close_rounds(self) -> None:
         while True:
             pause = None
@@ -49,8 +57,7 @@ class Pacer:
                 if live and round > self._replica.state.round:
                     left = self._waiting.close_at(live.uncommitted) - monotonic()
                 if left > 0:
-                    # The one that is being waited for may commit, and leave only dead ones.
-                    pause = min(left, 0.05) if len(live.uncommitted if live else ()) > 1 else left
+                    pause = left
                 else:
                     self._open.remove(round)
                     self._replica.close(round)

@@ -40,12 +40,13 @@ def run_node(
 ) -> int:
     """Run until round `rounds` is final, or until stopped. Return the exit status."""
     _prepare_process(local)
-    with disk_errors(home.path), home.locked():
+    with home.locked():
         listen = Address.parse(local.listen or local.peers[home.index])
         peers = bind(listen, "listen" if local.listen else "peers")
         web = bind(Address(local.http.host, local.http.port), "http.port")
         check_arithmetic()
-        disk = Disk(home.path, home.genesis, local.keep_every, recover=recover)
+        with disk_errors(home.path):
+            disk = Disk(home.path, home.genesis, local.keep_every, recover=recover)
         runner = TaskRunner(home, local)
         log.info("node%d starts after round %d, on %s", home.index, disk.ledger.height, listen)
 

@@ -68,15 +68,30 @@ class Trainer:
         self._evaluating = 0.0  # seconds that the last evaluation took
         self._delivering = 0.0  # seconds that it last took to encode, store and transfer
         self._encoding = 0.0
+        self._stepping = 0.0  # seconds between the task's last two looks at its turn
+        self._caution = 0.0  # seconds by which to stop earlier, after missing rounds
         self.proposed_at: float | None = None
 
     def begin(self, snapshot: Snapshot) -> None:
-        """Turn to the round after this state, dropping what was under way."""
-        if self._attempt:
-            self._attempt.abandoned = True
+        """Turn to the round after this state."""
+        self.abandon()
+        if self._slow:
+            # What a slow node measures of itself misses how late it learns that a round began.
+            missed = self._node.member.signer.index not in dict(snapshot.state.subset)
+            grace = self._waiting.grace
+            self._caution = (
+                min(self._caution + grace / 2, 3 * grace) if missed else self._caution * 0.98
+            )
+        else:
+            self._caution = 0.0
         self._attempt = _Attempt(snapshot, self._waiting.began)
         self.proposed_at = None
         self._renewed.set()
+
+    def abandon(self) -> None:
+        """The round is decided, so what is under way can no longer count."""
+        if self._attempt:
+            self._attempt.abandoned = True
 
     def committed(self) -> None:
         """This node's proposal has reached a quorum."""
@@ -92,8 +107,7 @@ class Trainer:
                 assert self._attempt is not None
                 await self._take_turn(self._attempt)
         finally:
-            if self._attempt:
-                self._attempt.abandoned = True
+            self.abandon()
 
     async def _take_turn(self, attempt: _Attempt) -> None:
         replica, payload = self._node.replica, None
@@ -103,7 +117,7 @@ class Trainer:
                 measured = await self._runner.call(partial(self._load, attempt, evaluate=evaluate))
                 if own is not None and measured is not None:
                     own["metrics"] = self._metrics.task = measured
-            if attempt.abandoned or not replica.wants_proposal():
+            if attempt.abandoned or self._too_late_to_train() or not replica.wants_proposal():
                 return
             payload = await self._runner.call(partial(self._train, attempt, replica.accusations()))
             self._failures = 0
@@ -120,6 +134,11 @@ class Trainer:
         if not attempt.abandoned:
             self.proposed_at = monotonic()
             self._propose(attempt.round, payload)
+
+    def _too_late_to_train(self) -> bool:
+        """A slow node that has fallen behind sits a round out, to be in time for the next."""
+        late = self._slow and self._waiting.quorum_at is not None
+        return late and self._stepping + self._delivering > self._waiting.grace / 2
 
     def _too_slow_to_evaluate(self) -> bool:
         """A node that only just makes its rounds has no time for a measurement that all share."""
@@ -180,7 +199,7 @@ class Trainer:
 
     def _expired(self, attempt: _Attempt) -> bool:
         now = monotonic()
-        step, attempt.asked_at = now - attempt.asked_at, now
-        deadline = self._waiting.deadline(margin=step + self._delivering)
+        self._stepping, attempt.asked_at = now - attempt.asked_at, now
+        deadline = self._waiting.deadline(self._stepping + self._delivering + self._caution)
         attempt.cut = attempt.cut or attempt.abandoned or now >= deadline
         return attempt.cut

@@ -27,6 +27,12 @@ class Ledger:
         self._reader = RecordReader(path, "ledger")
         self._writer: RecordWriter | None = None
         self.certificate: Certificate | None = None  # the newest
+        self.refresh()
+
+    def refresh(self) -> None:
+        """Take in what a running node has appended since."""
+        end, self._reader = self._reader.end, RecordReader(self.path, "ledger")
+        self._reader.end = end
         for offset, body in self._reader.scan():
             self._index(offset, self._decode(body))
         self.tail = self._reader.tail

@@ -16,7 +16,7 @@ class FusionAgreed(Section):
 
 
 class FusionLocal(Section):
-    steps: int = Field(12, ge=1, le=10_000, description="Training steps a round.")
+    steps: int = Field(30, ge=1, le=10_000, description="Training steps a round, of 128 windows.")
 
 
 class SyntheticAgreed(Section):

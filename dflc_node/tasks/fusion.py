@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from dflc_node.tasks.pytorch import TorchTask
+from dflc_node.tasks.pytorch import TorchTask, prepare
 from dflc_node.tasks.task import Site, Turn
 from fusion_models import Scenario, bayes, bit_error_rate, generate, majority, table_rows
 from fusion_models.generator import Bits
@@ -62,8 +62,7 @@ def _typical_windows(row: Scenario, seed: int) -> dict[str, Bits]:
 
 
 def make(site: Site) -> TorchTask:
-    torch.set_num_threads(site.threads)
-    torch.manual_seed(site.seed)
+    prepare(site)
     sensors, window = site.options["sensors"], site.options["window"]
     network = PaperNetwork(sensors, window).to(site.device)
     # Little momentum: each round starts from the agreed model, not from where this site left off.

@@ -7,7 +7,17 @@ import torch
 from torch import nn
 
 from dflc_node.aggregation.layout import Array, Weights
-from dflc_node.tasks.task import Turn
+from dflc_node.errors import UsageError
+from dflc_node.tasks.task import Site, Turn
+
+
+def prepare(site: Site) -> None:
+    """Set torch up for this site, before a model is built."""
+    device, gpus = torch.device(site.device), torch.cuda.device_count
+    if device.type == "cuda" and (device.index or 0) >= gpus():
+        raise UsageError(f"device is {device}, and torch sees {gpus()} GPUs here; set device=cpu")
+    torch.set_num_threads(site.threads)
+    torch.manual_seed(site.seed)
 
 
 class TorchTask:

@@ -1,8 +1,9 @@
 """Four organisations, each with folders of its own, that pass only public files."""
 
+import re
 import shlex
 import shutil
-from itertools import combinations
+from itertools import combinations, product
 
 import pytest
 from nacl.public import PublicKey, SealedBox
@@ -39,8 +40,8 @@ def test_following_the_printed_steps_gives_a_working_cluster(cluster, tmp_path):
     while commands[0][0] == "ceremony":
         printed = [dflc(*c, cwd=site).stdout for c, site in zip(commands, sites, strict=True)]
         for text, site in zip(printed, sites, strict=True):
-            for other in set(sites) - {site} if text.startswith("Send ") else ():
-                shutil.copy(site / text.split()[1], other / "files")
+            for name, other in product(re.findall(r"Send (\S+) to", text), set(sites) - {site}):
+                shutil.copy(site / name, other / "files")
         commands = [shlex.split(text.rpartition(": dflc ")[2]) for text in printed]
     assert commands == [["run", "home"]] * 4
 
