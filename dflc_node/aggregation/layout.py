@@ -10,6 +10,17 @@ from numpy.typing import NDArray
 BLOCK = 1024
 CHUNK = 64 * BLOCK  # values at a time, which keeps the arithmetic in cache
 TINY = 2.0**-100
+BUFFER_DTYPES = (
+    "bool",
+    "uint8",
+    "int8",
+    "int16",
+    "int32",
+    "int64",
+    "float16",
+    "float32",
+    "float64",
+)
 
 Array: TypeAlias = NDArray[Any]
 Float32s: TypeAlias = NDArray[np.float32]

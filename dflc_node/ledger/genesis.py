@@ -4,9 +4,9 @@ import json
 from functools import cached_property
 from typing import Annotated, Self
 
-from pydantic import Field, ValidationError
+from pydantic import Field, ValidationError, model_validator
 
-from dflc_node.aggregation.layout import Layout, Tensor
+from dflc_node.aggregation.layout import BUFFER_DTYPES, Layout, Tensor
 from dflc_node.errors import DflcError, check_format
 from dflc_node.ledger.settings import Agreed, Section
 from dflc_node.ledger.state import State
@@ -43,6 +43,14 @@ class Start(Section):
     origin: Origin | None
     parameters: tuple[Tensor, ...]
     buffers: tuple[Tensor, ...]
+
+    @model_validator(mode="after")
+    def _tensors_are_sound(self) -> Self:
+        for tensors, dtypes in ((self.parameters, ["float32"]), (self.buffers, BUFFER_DTYPES)):
+            for tensor in tensors:
+                if tensor.dtype not in dtypes or min(tensor.shape, default=0) < 0:
+                    raise ValueError(f"{tensor} is not supported")
+        return self
 
     @cached_property
     def layout(self) -> Layout:

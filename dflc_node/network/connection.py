@@ -69,7 +69,7 @@ class Connection:
 
     @property
     def backlog(self) -> int:
-        return self._writer.transport.get_write_buffer_size()
+        return 0 if self._writer.is_closing() else self._writer.transport.get_write_buffer_size()
 
     def beat(self) -> int:
         """How many beats in a row this side has waited for bytes, and got none.

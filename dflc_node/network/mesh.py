@@ -8,12 +8,12 @@ import asyncio
 import logging
 import socket
 import ssl
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 
 from dflc_node.network.addresses import Address
 from dflc_node.network.budget import Budget
 from dflc_node.network.connection import Connection
-from dflc_node.network.session import Account, Listener, Session, Traffic
+from dflc_node.network.session import Account, Listener, Pair, Session, Traffic
 from dflc_node.network.tls import Pins
 from dflc_node.network.waits import at_most
 from dflc_node.wire import frames
@@ -43,7 +43,7 @@ class _Peer:
         self.wake = asyncio.Event()
         self.tried = False  # a dial has failed
         self.half: Connection | None = None  # a vote connection, waiting for its bulk one
-        self.pair: tuple[Connection, Connection] | None = None  # accepted, and not yet served
+        self.accepted: asyncio.Queue[Pair] = asyncio.Queue()  # at most one, not yet served
         self.refused = False  # and that was logged
 
 
@@ -111,14 +111,25 @@ class Mesh:
             # Each session costs a resend of everything.
             await asyncio.sleep(peer.account.sessions.spend(1))
 
-    async def _connect(self, index: int) -> tuple[Connection, Connection]:
+    async def _connect(self, index: int) -> Pair:
+        if index < self._me:
+            return await self._keep_trying(index, self._dial_both)
+        # In a task of its own, so that a knock which hangs does not hold up the peer's dial.
+        knocking = asyncio.create_task(self._keep_trying(index, self._knock))
+        try:
+            return await self._peers[index].accepted.get()
+        finally:
+            knocking.cancel()
+
+    async def _keep_trying(
+        self, index: int, attempt: Callable[[int], Awaitable[Pair | None]]
+    ) -> Pair:
         peer, retry = self._peers[index], FIRST_RETRY
-        while peer.pair is None:
+        while True:
             peer.wake.clear()
             try:
-                if index < self._me:
-                    return await self._dial_both(index)
-                (await self._dial(index, Channel.KNOCK)).abort()
+                if pair := await attempt(index):
+                    return pair
             except _RefusedError as refusal:
                 self._complain(index, str(refusal))
                 peer.tried = True
@@ -127,10 +138,11 @@ class Mesh:
                 peer.tried = True
             await at_most(retry, peer.wake.wait())
             retry = min(2 * retry, LAST_RETRY)
-        pair, peer.pair = peer.pair, None
-        return pair
 
-    async def _dial_both(self, index: int) -> tuple[Connection, Connection]:
+    async def _knock(self, index: int) -> None:
+        (await self._dial(index, Channel.KNOCK)).abort()
+
+    async def _dial_both(self, index: int) -> Pair:
         votes = await self._dial(index, Channel.VOTES)
         try:
             return votes, await self._dial(index, Channel.BULK)
@@ -209,13 +221,13 @@ class Mesh:
         elif peer.half is None:
             connection.abort()
         else:
-            for stale in peer.pair or ():
+            for stale in peer.accepted.get_nowait() if peer.accepted.qsize() else ():
                 stale.abort()
             # The peer would not dial again if it still had the old session.
             if old := self.sessions.get(index):
                 old.votes.abort()
-            peer.pair, peer.half = (peer.half, connection), None
-            peer.wake.set()
+            peer.accepted.put_nowait((peer.half, connection))
+            peer.half = None
 
     def _hello(self, channel: Channel) -> bytes:
         return frames.frame(Hello(PROTOCOL_VERSION, self._genesis, channel))

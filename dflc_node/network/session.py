@@ -16,6 +16,8 @@ CLOSED = "the connection closed"
 BEAT = 1.0  # seconds
 MAX_BACKLOG = 4 * 2**20  # bytes of votes that a peer may leave unread
 
+Pair = tuple[Connection, Connection]  # votes, bulk
+
 
 class Listener(Protocol):
     """The node, as the network sees it. While a call to it waits, that peer is not read.
@@ -49,7 +51,7 @@ class Session:
     def __init__(
         self,
         peer: int,
-        connections: tuple[Connection, Connection],
+        connections: Pair,
         account: Account,
         listener: Listener,
         traffic: Traffic,

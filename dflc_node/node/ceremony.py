@@ -39,7 +39,6 @@ from dflc_node.node.home import SETTINGS, Home
 from dflc_node.node.keys import Keys
 from dflc_node.node.settings import local_only
 from dflc_node.storage import files
-from dflc_node.storage.blobs import read_blob
 from dflc_node.wire.quorums import Quorums
 
 
@@ -57,7 +56,7 @@ def commit(home: Path, exchange: Exchange, index: int, source: Home | None) -> P
     if not Secrets.exist(home):
         if index >= len(proposal.peers):
             raise UsageError(f"the plan has {len(proposal.peers)} members; --index counts from 0")
-        read_blob(exchange.folder / MODEL, bytes.fromhex(proposal.start.model))
+        exchange.model(proposal)
         if source:
             _check_origin(proposal, source)
         polynomial = coin.random_polynomial(Quorums.of(len(proposal.peers)).one_honest)
@@ -114,7 +113,7 @@ def finish(home: Path, exchange: Exchange, assignments: Sequence[str]) -> Genesi
 
     plan = Plan(charter.start.task, charter.start.settings, local_only(assignments), None)
     local = plan.locals([Address.parse(peer) for peer in own.proposal.peers])[own.index]
-    model = read_blob(exchange.folder / MODEL, bytes.fromhex(charter.start.model))
+    model = exchange.model(own.proposal)
     keys = replace(own.keys, coin=coin.to_bytes(share).hex())
     with new_folder(home / "finished") as draft:
         Home.create(draft, genesis, keys, local, model)

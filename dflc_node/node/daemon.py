@@ -86,6 +86,7 @@ class Node:
         member = home.keys.member(genesis, me, disk.blobs.make)
         broadcast, limit = BROADCASTS[agreed.broadcast], transition.payloads.limit
         self._replica = Replica(member, broadcast, transition.terms, disk.stored, self._last_round)
+        disk.stored.journal.clear()  # or its payloads would stay mapped for good
         pins = Pins([m.certificate for m in genesis.members], home.path / TLS)
         addresses = [Address.parse(peer) for peer in local.peers]
         self._mesh = Mesh(me, addresses, pins, genesis.digest, limit, local.peer_timeout)
@@ -209,7 +210,7 @@ class Node:
             for peer, fault in step.faults:
                 self.fault(peer, fault)
                 if fault is Fault.EQUIVOCATION:
-                    self._replica.accusations()
+                    self._replica.accusations()  # raises if there are more than F
             for name in step.counted:
                 self._metrics.counted[name].inc()
             self._pacer.progressed()
@@ -233,6 +234,7 @@ class Node:
             case Missing(round, proposer):
                 self._spawn(self._pacer.repair(round, proposer))
             case Decided(round, payloads):
+                self._trainer.abandon()
                 self._spawn(self._aggregate(self._snapshot, payloads))
 
     def _on_stored(self, items: list[Durable]) -> None:
@@ -268,7 +270,6 @@ class Node:
     async def _aggregate(self, before: Snapshot, payloads: dict[int, Blob]) -> None:
         decided, self._aggregating = monotonic(), True
         agreeing = decided - (self._trainer.proposed_at or self._waiting.began)
-        self._trainer.abandon()
         after = await asyncio.to_thread(self._transition.step, before, payloads)
         self._aggregating = False
         if self._replica.computed(after):

@@ -13,7 +13,8 @@ from dflc_node.ledger.settings import Section
 from dflc_node.node.keys import Keys
 from dflc_node.node.settings import Place
 from dflc_node.storage import files
-from dflc_node.wire.blobs import tagged_hash
+from dflc_node.storage.blobs import read_blob
+from dflc_node.wire.blobs import Blob, tagged_hash
 from dflc_node.wire.quorums import MAX_NODES
 from dflc_node.wire.signing import Roster
 
@@ -123,6 +124,12 @@ class Exchange:
             ) from None
         except ValueError as error:
             raise DflcError(f"{self.folder / PLAN} is damaged; get it again") from error
+
+    def model(self, proposal: Proposal) -> Blob:
+        model = read_blob(self.folder / MODEL, bytes.fromhex(proposal.start.model))
+        if len(model) != proposal.start.layout.nbytes:
+            raise DflcError(f"{self.folder / MODEL} does not fit the plan's tensors; plan anew")
+        return model
 
     def publish(self, file: Proposal | _Signed, own: Secrets | None = None) -> Path:
         path = self.folder / PLAN

@@ -73,7 +73,7 @@ class Inbox:
             async for stripe in stripes:
                 await self._workers.run(proposer, len(stripe), partial(writer.write, stripe))
         finally:
-            del self.receiving[sender]
+            self.receiving.pop(sender, None)
         return Parcel(label, writer.finish())
 
 

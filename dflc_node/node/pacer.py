@@ -33,8 +33,6 @@ class Pacer:
         self._open: set[int] = set()  # rounds that have their quorum, and are not closed
 
     def quorum_in(self, round: int) -> None:
-        if round > self._replica.state.round:
-            self._waiting.quorum_at = monotonic()
         self._open.add(round)
         self.review()
 
@@ -55,6 +53,8 @@ class Pacer:
             for round in sorted(self._open):
                 live, left = self._replica.rounds.get(round), 0.0
                 if live and round > self._replica.state.round:
+                    # Set here, since a journal can bring the quorum before the round has begun.
+                    self._waiting.quorum_at = self._waiting.quorum_at or monotonic()
                     left = self._waiting.close_at(live.uncommitted) - monotonic()
                 if left > 0:
                     pause = left

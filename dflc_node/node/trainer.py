@@ -95,7 +95,7 @@ class Trainer:
 
     def committed(self) -> None:
         """This node's proposal has reached a quorum."""
-        # Time spent waiting for peers to start is no part of a transfer.
+        # Time spent waiting for peers to connect is no part of a transfer.
         if self.proposed_at and self.proposed_at > self._waiting.last_join:
             self._delivering = self._encoding + monotonic() - self.proposed_at
 

@@ -32,8 +32,8 @@ class Waiting:
 
     def connected(self, peer: int, now: float) -> None:
         self._left.pop(peer, None)
-        if peer not in self._joined:
-            self._joined[peer] = self.last_join = now
+        self._joined.setdefault(peer, now)
+        self.last_join = now
 
     def disconnected(self, peer: int, now: float) -> None:
         self._left[peer] = now

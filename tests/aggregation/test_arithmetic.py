@@ -2,6 +2,7 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
@@ -96,8 +97,6 @@ def test_results_do_not_depend_on_the_chunking(monkeypatch):
 
 
 def test_results_do_not_depend_on_flush_to_zero():
-    import torch
-
     subnormals = [np.float32([1e-40, -1e-40]), np.float32([3e-40, 0]), np.float32([2e-40, -2e-40])]
     expected = np.float32([2e-40, -1e-40]).tobytes()
     torch.set_flush_denormal(True)

@@ -113,14 +113,18 @@ class Nodes:
     def alarms(self, index):
         return [line for line in self.log(index).splitlines() if " INFO " not in line]
 
-    def metric(self, index, name, /, **labels):
-        """The sum of the samples that have these labels; 0 while the node does not answer."""
+    def scrape(self, index):
+        """The metric families; none while the node does not answer."""
         url = f"http://127.0.0.1:{self.port + 2 * index + 1}/metrics"
         try:
             text = build_opener(ProxyHandler({})).open(url, timeout=30).read().decode()
         except OSError:
-            return 0
-        samples = (s for family in text_string_to_metric_families(text) for s in family.samples)
+            return []
+        return list(text_string_to_metric_families(text))
+
+    def metric(self, index, name, /, **labels):
+        """The sum of the samples that have these labels."""
+        samples = (sample for family in self.scrape(index) for sample in family.samples)
         wanted = {(key, str(value)) for key, value in labels.items()}
         return sum(s.value for s in samples if s.name == name and wanted <= s.labels.items())
 

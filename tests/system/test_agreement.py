@@ -1,8 +1,15 @@
 """Whole clusters agree, whatever their size, settings and order of starting."""
 
-import pytest
+import re
 
+import pytest
+import torch
+from safetensors.torch import load_file
+
+from fusion_models import bit_error_rate, generate, table_rows
+from fusion_models.networks import PaperNetwork
 from tests.system.harness import dflc
+from tests.test_docs import DOCS
 
 
 @pytest.mark.parametrize("count", [1, 2, 4, 5, 7, 13])
@@ -79,23 +86,19 @@ def test_metrics_show_the_last_final_round(cluster):
     assert nodes.metric(1, "dflc_model_hash") == int(last["model"][:12], 16)
     assert nodes.metric(1, "dflc_task_metric", name="loss") == last["metrics"]["loss"]
     assert [nodes.metric(1, "dflc_peer_connected", peer=i) for i in range(4)] == [1, 1, 1, 0]
+    listed = re.findall(r"`(dflc_\w+?)(?:_total)?`", (DOCS / "monitoring.md").read_text())
+    served = {family.name for family in nodes.scrape(1)}
+    assert {re.sub(r"_created$|(?<=dflc_process).*", "", name) for name in served} == set(listed)
     assert set(last["seconds"]) == {"train", "consensus", "aggregate"}
 
 
 def test_the_fusion_network_trains_and_its_export_loads_into_torch(cluster, tmp_path):
-    from safetensors.torch import load_file
-
-    from fusion_models import bit_error_rate, generate, table_rows
-    from fusion_models.networks import PaperNetwork
-
     nodes = cluster(4, "site.steps=8", task="fusion")
     assert dflc("up", nodes.folder, "--rounds", 3, "--byzantine", "3=nan").returncode == 0
     assert {tuple(line["subset"]) for line in nodes.history([0, 1, 2])} == {(0, 1, 2)}
     assert dflc("export", nodes.home(0), tmp_path / "model.safetensors").returncode == 0
     network = PaperNetwork().eval()
     network.load_state_dict(load_file(tmp_path / "model.safetensors"))
-
-    import torch
 
     reports, states, _ = generate(table_rows()["k=30%"], 1000)
     assert bit_error_rate(network(torch.from_numpy(reports)).detach().numpy() > 0.5, states) < 0.15

@@ -5,6 +5,9 @@ from itertools import combinations
 import pytest
 
 from dflc_node.byzantine.catalogue import KINDS
+from dflc_node.ledger.payload import Payloads
+from dflc_node.node.home import Home
+from dflc_node.storage.blobs import read_blob
 
 HONEST = (0, 1, 2)
 AGAINST_CONSENSUS = [name for name in KINDS if name not in ("sign-flip", "scale")]
@@ -73,10 +76,6 @@ def test_a_node_that_is_not_heard_is_left_out_from_its_round_on(cluster, flag):
 
 
 def test_a_lie_about_the_delay_does_not_move_the_agreed_one(cluster):
-    from dflc_node.ledger.payload import Payloads
-    from dflc_node.node.home import Home
-    from dflc_node.storage.blobs import read_blob
-
     nodes = attacked(cluster, "lie-delay")
     nodes.rejoin(3)
     goes_on(nodes)
@@ -87,13 +86,13 @@ def test_a_lie_about_the_delay_does_not_move_the_agreed_one(cluster):
     assert Payloads(home.genesis).read(lie).trailer.delay == 3_600_000 > 100 * state.delay
 
 
-@pytest.mark.parametrize(("flag", "most"), [("sign-flip", 0.01), ("scale", 0.01)])
-def test_a_poisoner_loses_its_weight(cluster, flag, most):
+@pytest.mark.parametrize("flag", ["sign-flip", "scale"])
+def test_a_poisoner_loses_its_weight(cluster, flag):
     nodes = attacked(cluster, f"{flag}:from=3", settings=["grace.floor=30"])
     nodes.reach(10, HONEST)
     history = goes_on(nodes)
     assert history[1]["weights"][3] > 0.2
-    assert history[9]["weights"][3] < most
+    assert history[9]["weights"][3] < 0.01
 
 
 @pytest.mark.soak

@@ -77,6 +77,16 @@ def test_a_member_that_answers_at_anothers_address_is_refused(nodes):
     nodes.rejoin(3)
 
 
+def test_a_peer_that_can_dial_but_not_be_dialled_joins(cluster):
+    """Node0's knocks reach a socket that never answers, as behind a firewall."""
+    nodes = cluster(2, "peer_timeout=1000")
+    with socket.create_server(("127.0.0.1", 0)) as void:
+        peers = f"peers=127.0.0.1:{nodes.port},127.0.0.1:{void.getsockname()[1]}"
+        nodes.start([0], "--rounds", 2, "--set", peers)
+        nodes.start([1], "--rounds", 2)
+        assert nodes.statuses() == [0, 0]
+
+
 def test_a_thousand_idle_connections_keep_no_member_out(nodes):
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, 2000), hard))

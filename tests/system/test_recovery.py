@@ -8,6 +8,9 @@ import time
 
 import pytest
 
+from dflc_node.node.home import Home
+from dflc_node.wire.frames import encode
+from dflc_node.wire.messages import Term
 from tests.system.harness import dflc, one_line
 
 PACED = "site.seconds=0.05"
@@ -43,6 +46,22 @@ def test_kill_9_at_random_moments(cluster, kills, broadcast):
     is_whole(nodes)
     assert not any("observe" in nodes.log(index) for index in range(4))
     assert dflc("verify", nodes.home(0)).returncode == 0
+
+
+def test_a_cluster_that_crashes_during_a_grace_finishes_the_round(cluster):
+    """After the restart, the quorum that ends the wait for node3 comes from the journals."""
+    nodes = cluster(4, "grace.join=4")
+    nodes.start([0, 1, 2])
+
+    def accepted_all(index):
+        segment = (nodes.home(index) / "journal/000000000001.wal").read_bytes()
+        return all(encode(Term(1, proposer, 1)) in segment for proposer in range(3))
+
+    nodes.wait(lambda: all(map(accepted_all, range(3))), "the quorum")
+    nodes.kill(0, 1, 2)
+    nodes.start([0, 1, 2])
+    nodes.reach(2, [0, 1, 2])
+    assert nodes.history([0, 1, 2])[0]["subset"] == [0, 1, 2]
 
 
 def test_a_node_that_was_long_away_rejoins_after_one_checkpoint(cluster):
@@ -102,8 +121,6 @@ def tear_the_tail(home):
 
 
 def corrupt_the_checkpoint(home):
-    from dflc_node.node.home import Home
-
     ledger = Home(home).ledger()
     flip(home / "blobs" / ledger.state(ledger.height).model.hex(), 1000)
 
