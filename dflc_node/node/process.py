@@ -10,6 +10,7 @@ import socket
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import Any
 
 import uvloop
 
@@ -77,6 +78,7 @@ async def _run_until_stopped(
 ) -> int:
     """Return the signal that stopped the node, or 0."""
     loop, running = asyncio.get_running_loop(), asyncio.create_task(node.run(peers, web))
+    loop.set_exception_handler(_on_stray_exception)
     signals: list[int] = []
 
     def stop(number: signal.Signals) -> None:
@@ -100,6 +102,14 @@ async def _run_until_stopped(
             known = known.exceptions[0]
         raise known or group from None
     return 0
+
+
+def _on_stray_exception(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    # uvloop leaves the error of a TLS handshake unread if its dial or accept was cancelled.
+    if isinstance(context.get("exception"), OSError) and "future" in context:
+        log.debug("%s: %r", context["message"], context["exception"])
+    else:
+        loop.default_exception_handler(context)
 
 
 def _prepare_process(local: Local) -> None:

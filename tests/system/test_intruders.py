@@ -85,6 +85,7 @@ def test_a_peer_that_can_dial_but_not_be_dialled_joins(cluster):
         nodes.start([0], "--rounds", 2, "--set", peers)
         nodes.start([1], "--rounds", 2)
         assert nodes.statuses() == [0, 0]
+    assert nodes.alarms(0) == nodes.alarms(1) == []
 
 
 def test_a_thousand_idle_connections_keep_no_member_out(nodes):
