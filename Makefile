@@ -4,7 +4,7 @@ BIN := .venv/bin
 .PHONY: demo test lint
 
 demo: .venv/installed
-	@PATH="$(CURDIR)/$(BIN):$$PATH" dflc demo
+	$(BIN)/dflc demo
 
 test: lint
 	$(BIN)/pytest

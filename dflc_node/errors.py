@@ -25,6 +25,6 @@ def check_format(what: object, found: object, known: int) -> None:
     """Refuse a stored format that this release cannot read."""
     if found != known:
         raise DflcError(
-            f"{what} has format version {found}, and this dflc reads version {known}; "
+            f"{what} has format version {found!r}, and this dflc reads version {known}; "
             "use the release that wrote it, or a later one"
         )

@@ -1,7 +1,10 @@
 """Four processes train the fusion network, while one of them poisons and then equivocates."""
 
 import json
+import os
 import shlex
+import shutil
+import sys
 from collections.abc import Iterator
 from itertools import count
 from pathlib import Path
@@ -68,7 +71,10 @@ def summary(folder: Path, cluster: Cluster) -> Iterator[str]:
             f"{metrics['bayes_ber']:.1%}."
         )
     yield f"\nThe model is in {model}, with the signatures that prove it. To check them:"
-    yield "  " + shlex.join(["dflc", "verify", str(model), "--genesis", str(folder / GENESIS)])
+    command = (
+        "dflc" if shutil.which("dflc") else os.path.relpath(Path(sys.executable).with_name("dflc"))
+    )
+    yield "  " + shlex.join([command, "verify", str(model), "--genesis", str(folder / GENESIS)])
 
 
 def _history(home: Path) -> list[dict[str, Any]]:

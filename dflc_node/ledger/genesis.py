@@ -66,12 +66,17 @@ class Charter(Section):
     start: Start
 
 
+def endorsed_bytes(digest: str) -> bytes:
+    """What each member signs at the end of a key ceremony."""
+    return f"dflc/genesis {digest}".encode()
+
+
 class Genesis:
     def __init__(self, text: bytes, source: object = "the genesis") -> None:
         try:
             content = json.loads(text)
             check_format(source, content["format"], FORMAT)
-            self.endorsements: list[str] = content.pop("endorsements", [])
+            endorsements = [bytes.fromhex(text) for text in content.pop("endorsements")]
             self.charter = Charter.model_validate(content)
         except (ValueError, KeyError, TypeError) as error:
             cause = error.errors()[0]["msg"] if isinstance(error, ValidationError) else error
@@ -87,6 +92,12 @@ class Genesis:
         self.layout = self.start.layout
         self.roster = Roster(self.digest, [bytes.fromhex(member.key) for member in self.members])
         self.quorums = self.roster.quorums
+        signed = endorsed_bytes(self.digest.hex())
+        if endorsements and not (
+            len(endorsements) == self.quorums.nodes
+            and all(self.roster.signed(i, s, signed) for i, s in enumerate(endorsements))
+        ):
+            raise DflcError(f"{source} is not what its members signed; get it from one of them")
 
     @classmethod
     def of(cls, charter: Charter, endorsements: tuple[str, ...] = ()) -> Self:

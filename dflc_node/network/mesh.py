@@ -35,9 +35,10 @@ class _Peer:
     def __init__(self, nodes: int, payload_limit: int) -> None:
         # Several times what an honest peer sends, even one that repairs and resends.
         bulk = 4 * payload_limit + 2**16
+        burst = 4 * bulk + (nodes + 6) * payload_limit + 2**20  # with a checkpoint that came late
         self.account = Account(
             notes=Budget(2000 + 300 * nodes, per_second=1000, per_round=100 * nodes),
-            bulk=Budget(4 * bulk + 2**20, per_second=max(payload_limit, 2**20), per_round=bulk),
+            bulk=Budget(burst, per_second=max(payload_limit, 2**20), per_round=bulk),
             sessions=Budget(5, per_second=1),
         )
         self.wake = asyncio.Event()

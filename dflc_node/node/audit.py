@@ -105,7 +105,7 @@ def verify_export(path: Path, genesis: Genesis) -> tuple[State, Certificate | No
 
 
 def verify_home(home: Home, genesis: Genesis) -> tuple[State, Certificate | None]:
-    """Check every state and certificate in the ledger, and every model that is kept."""
+    """Check every state and certificate in the ledger, and every model and payload that is kept."""
     if genesis.digest != home.genesis.digest:
         raise DamageError(f"{home.path} belongs to another cluster than that genesis")
     ledger = home.ledger()
@@ -116,10 +116,9 @@ def verify_home(home: Home, genesis: Genesis) -> tuple[State, Certificate | None
         while batch := list(islice(claims, 4096)):
             parts = [batch[start : start + 128] for start in range(0, len(batch), 128)]
             list(threads.map(partial(_check_signatures, genesis, ledger), parts))
-    disk.read_model(home.path, genesis.state)
-    for state in ledger.states(ledger.final, ledger.height):
-        _check_blobs(home, state)
-    return ledger.state(ledger.final), ledger.certificate
+    verified = ledger.state(ledger.final), ledger.certificate
+    _check_blobs(home, ledger)
+    return verified
 
 
 def _walk(home: Home, ledger: Ledger) -> Iterator[Certificate]:
@@ -148,14 +147,17 @@ def _check_signatures(genesis: Genesis, ledger: Ledger, certificates: list[Certi
             )
 
 
-def _check_blobs(home: Home, state: State) -> None:
-    for digest in state.needs:
-        path = home.path / disk.BLOBS / digest.hex()
+def _check_blobs(home: Home, ledger: Ledger) -> None:
+    folder, final = home.path / disk.BLOBS, ledger.final
+    needed = {digest for state in ledger.states(final, ledger.height) for digest in state.needs}
+    present = {bytes.fromhex(path.name) for path in folder.glob("[0-9a-f]" * 64)}
+    disk.read_model(home.path, home.genesis.state)
+    for digest in needed | present:
         try:
-            read_blob(path, digest)
+            read_blob(folder / digest.hex(), digest)
         except DamageError:
-            pruned_meanwhile = not path.exists() and home.ledger().final > state.round
-            if not pruned_meanwhile:
+            ledger.refresh()  # a running node may have moved on, and pruned it
+            if (folder / digest.hex()).exists() or (digest in needed and ledger.final == final):
                 raise
 
 

@@ -8,7 +8,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from pydantic import BaseModel, Field
 
 from dflc_node.errors import DflcError, UsageError, check_format
-from dflc_node.ledger.genesis import Hex32, Start
+from dflc_node.ledger.genesis import Hex32, Start, endorsed_bytes
 from dflc_node.ledger.settings import Section
 from dflc_node.node.keys import Keys
 from dflc_node.node.settings import Place
@@ -71,7 +71,7 @@ class Endorsement(_Signed):
 
     def signed_bytes(self, proposal: Proposal) -> bytes:
         """The genesis alone, so that anyone who has that can check it."""
-        return f"dflc/genesis {self.genesis}".encode()
+        return endorsed_bytes(self.genesis)
 
 
 class Secrets(_File):

@@ -9,6 +9,7 @@ from dflc_node.consensus.step import Durable, Retire, Step
 from dflc_node.node.conduct import Send
 from dflc_node.storage.disk import Disk
 from dflc_node.storage.files import disk_errors
+from dflc_node.wire.messages import Certificate
 
 
 class Outbox:
@@ -49,7 +50,7 @@ class Outbox:
                     self._release(self._waiting.take())
                 self._stored(batch.persist)
                 self._committed.set()
-                if any(isinstance(item, Retire) for item in batch.persist):
+                if any(isinstance(item, Retire | Certificate) for item in batch.persist):
                     await loop.run_in_executor(self._thread, self._disk.prune)
 
     async def drained(self) -> None:

@@ -10,6 +10,7 @@ from nacl.public import PublicKey, SealedBox
 
 from dflc_node.consensus import coin
 from dflc_node.errors import DflcError
+from dflc_node.ledger.genesis import Genesis
 from dflc_node.node import ceremony
 from dflc_node.node.exchange import Commitment, Endorsement, Exchange, Reveal, Secrets
 from dflc_node.node.founding import Plan, addresses_for
@@ -52,6 +53,8 @@ def test_following_the_printed_steps_gives_a_working_cluster(cluster, tmp_path):
         assert home.keys.signing not in public and home.keys.coin not in public
         assert not (home.path / "ceremony-secrets.json").exists()
         assert home.genesis.start.model == old.lines(0)[-1]["model"]
+    with pytest.raises(DflcError, match="not what its members signed"):
+        Genesis(homes[0].genesis.text.replace(b'"int8"', b'"int16"'))
     coins = [home.keys.member(home.genesis, home.index, in_memory).coin for home in homes]
     for name in (coins[0].name(round, 0, 2) for round in range(16)):
         shares = {i: own.share(name) for i, own in enumerate(coins)}

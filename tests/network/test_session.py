@@ -1,0 +1,109 @@
+"""Arbitrary byte streams through the real framing, budgets and inbox."""
+
+import asyncio
+import tracemalloc
+from unittest.mock import Mock
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from dflc_node.aggregation.layout import Weights
+from dflc_node.network import budget
+from dflc_node.network.budget import Budget
+from dflc_node.network.connection import Connection
+from dflc_node.network.session import CLOSED, Account, Session, Traffic
+from dflc_node.node.inbox import Inbox
+from dflc_node.node.workers import Workers
+from dflc_node.storage.blobs import BlobStore
+from dflc_node.wire import frames
+from dflc_node.wire.faults import Fault
+from dflc_node.wire.messages import Aux, Repair
+
+LIMIT = 1000
+VOTE, LABEL = Aux(1, 0, 0, 1), Repair(1, 0, True)
+
+
+class Node:
+    def __init__(self, genesis, folder):
+        self.inbox = Inbox(genesis, LIMIT, BlobStore(folder), Workers("trust"), None)
+        self.faults, self.received = [], []
+
+    def fault(self, peer, fault, detail=""):
+        self.faults.append(fault)
+
+    async def notes(self, peer, notes):
+        self.received += notes
+
+    async def parcel(self, peer, label, length, stripes):
+        self.inbox.check_length(label, length)
+        self.received.append(await self.inbox.spool(peer, label, stripes))
+
+
+@pytest.fixture(scope="module")
+def feed(founded, tmp_path_factory):
+    genesis, folder = founded(Weights({"w": np.ones(1)}, {})).genesis, tmp_path_factory.mktemp("in")
+
+    async def serve(channel, stream):
+        node, pair = Node(genesis, folder), (Connection(), Connection())
+        for connection in pair:
+            connection._writer = Mock()
+        pair[channel]._reader.feed_data(stream)
+        pair[channel]._reader.feed_eof()
+        account = Account(*(Budget(10**6, 10**6) for _ in range(3)))
+        return node, await Session(1, pair, account, node, Traffic()).run(patience=10)
+
+    return lambda channel, stream: asyncio.run(serve(channel, stream))
+
+
+def framed(body):
+    return len(body).to_bytes(frames.PREFIX) + body
+
+
+PIECES = (
+    st.binary(max_size=30)
+    | st.binary(max_size=30).map(framed)
+    | st.integers(0, 2**32 - 1).map(lambda length: length.to_bytes(4))
+    | st.integers(0, 2**48).map(lambda length: frames.frame((LABEL, length)))
+    | st.sampled_from([frames.frame([VOTE]), frames.frame((LABEL, 3)) + b"abc", frames.HEARTBEAT])
+)
+
+
+@given(channel=st.integers(0, 1), pieces=st.lists(PIECES, max_size=6), cut=st.integers(0, 5))
+def test_any_stream_ends_in_a_close_or_a_counted_fault(feed, channel, pieces, cut):
+    stream = b"".join(pieces)
+    tracemalloc.start()
+    node, reason = feed(channel, stream[: len(stream) - cut])
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert reason == CLOSED or node.faults[-1] is Fault.MALFORMED
+    assert peak < 2_000_000
+
+
+def test_a_frame_that_does_not_decode_is_counted_and_skipped(feed):
+    node, _ = feed(0, framed(b"\xc1") + frames.frame([VOTE]))
+    assert (node.faults, node.received) == ([Fault.MALFORMED], [VOTE])
+
+
+@pytest.mark.parametrize(
+    ("channel", "stream"),
+    [(0, framed(bytes(frames.MAX_FRAME + 1))), (1, frames.frame((LABEL, LIMIT + 1)) + bytes(2000))],
+    ids=["frame", "parcel"],
+)
+def test_one_byte_past_the_limit_ends_the_session(feed, channel, stream):
+    node, reason = feed(channel, stream)
+    assert (node.faults, node.received) == ([Fault.MALFORMED], [])
+    assert reason != CLOSED
+
+
+def test_a_budget_delays_overspending_and_fills_with_time_and_rounds(monkeypatch):
+    clock = Mock(return_value=0)
+    monkeypatch.setattr(budget, "monotonic", clock)
+    allowance = Budget(100, per_second=10, per_round=20)
+    assert (allowance.spend(100), allowance.spend(50)) == (0, 5)
+    allowance.next_round()
+    clock.return_value = 1
+    assert allowance.spend(0) == 2
+    clock.return_value = 1000
+    assert allowance.spend(110) == 1
