@@ -37,11 +37,11 @@ from dflc_node.node.inbox import Inbox
 from dflc_node.node.keys import TLS
 from dflc_node.node.metrics import Metrics
 from dflc_node.node.outbox import Outbox
-from dflc_node.node.pacer import Pacer
 from dflc_node.node.replica import Replica
 from dflc_node.node.roundlog import RoundLog
 from dflc_node.node.runner import TaskRunner
 from dflc_node.node.settings import Local
+from dflc_node.node.timers import Timers
 from dflc_node.node.trainer import Trainer
 from dflc_node.node.waiting import Waiting
 from dflc_node.node.workers import Workers
@@ -100,7 +100,7 @@ class Node:
         self._metrics = Metrics(me, final, self._mesh, self._depth)
         self.rounds = RoundLog(home.path / ROUNDS, disk.ledger, self._metrics)
         self._waiting = Waiting(agreed, me, monotonic())
-        self._pacer = Pacer(parts, self._waiting, self._inbox, self._changed)
+        self._timers = Timers(parts, self._waiting, self._inbox, self._changed)
         self._trainer = Trainer(
             parts, runner, conduct, self._waiting, self.rounds, self._metrics, self._propose
         )
@@ -118,10 +118,10 @@ class Node:
             async with self._tasks:
                 self._spawn(self._mesh.run(peers, self), http.serve(web, self._metrics.registry))
                 self._spawn(self._take_steps(), self._outbox.run(), self.rounds.run())
-                self._spawn(self._archive.run(), self._pacer.report_stalls(self._last_round))
+                self._spawn(self._archive.run(), self._timers.report_stalls(self._last_round))
                 await self._hear_peers()
                 self._begin(self._snapshot, monotonic(), first=True)
-                self._spawn(self._inbox.run(), self._trainer.run(), self._pacer.close_rounds())
+                self._spawn(self._inbox.run(), self._trainer.run(), self._timers.close_rounds())
                 self._spawn(self._catch_up.run(), self._conduct.run())
                 await self._finish()
                 raise _Finished
@@ -155,7 +155,7 @@ class Node:
         log.info("connected to node%d", peer)
         self._waiting.connected(peer, monotonic())
         self._replica.connected(peer)
-        self._pacer.review()
+        self._timers.review()
         self._changed()
 
     def disconnected(self, peer: int, reason: str) -> None:
@@ -165,7 +165,7 @@ class Node:
         self._waiting.disconnected(peer, monotonic())
         self._replica.disconnected(peer)
         self._catch_up.deliver(peer, None)
-        self._pacer.review()
+        self._timers.review()
 
     def fault(self, peer: int, fault: Fault, detail: str = "") -> None:
         self._metrics.fault(peer, fault, detail)
@@ -213,7 +213,7 @@ class Node:
                     self._replica.accusations()  # raises if there are more than F
             for name in step.counted:
                 self._metrics.counted[name].inc()
-            self._pacer.progressed()
+            self._timers.progressed()
             self._catch_up.review()
             await self._dirty.wait()
 
@@ -226,13 +226,13 @@ class Node:
             case Entered(round):
                 self._mesh.next_round(oldest_live=round - 1)
             case QuorumIn(round):
-                self._pacer.quorum_in(round)
+                self._timers.quorum_in(round)
             case _ if event.round <= self._replica.state.round:
                 pass  # a finished round, kept live for the sake of slower peers
             case Committed():
                 self._trainer.committed()
             case Missing(round, proposer):
-                self._spawn(self._pacer.repair(round, proposer))
+                self._spawn(self._timers.repair(round, proposer))
             case Decided(round, payloads):
                 self._trainer.abandon()
                 self._spawn(self._aggregate(self._snapshot, payloads))
@@ -260,7 +260,7 @@ class Node:
         self._inbox.buffers.rank(state.trust, state.presence)
         self._workers.buffers.rank(state.trust, state.presence)
         self._trainer.begin(snapshot)
-        self._pacer.review()
+        self._timers.review()
         self._changed()
 
     def _propose(self, round: int, payload: Blob) -> None:

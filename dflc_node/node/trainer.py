@@ -14,6 +14,7 @@ from dflc_node.ledger.state import Snapshot
 from dflc_node.network.waits import at_most
 from dflc_node.node.conduct import Conduct, Insider
 from dflc_node.node.metrics import Metrics
+from dflc_node.node.pace import Pace
 from dflc_node.node.roundlog import RoundLog
 from dflc_node.node.runner import TaskRunner
 from dflc_node.node.waiting import Waiting
@@ -33,6 +34,7 @@ class _Attempt:
     snapshot: Snapshot
     began: float
     asked_at: float = 0.0  # when the task last asked whether its turn had expired
+    encoding: float = 0.0  # seconds
     cut: bool = False
     abandoned: bool = False
 
@@ -64,26 +66,14 @@ class Trainer:
         self._attempt: _Attempt | None = None
         self._renewed = asyncio.Event()
         self._failures = 0
-        self._slow = False  # the last training was cut short
-        self._evaluating = 0.0  # seconds that the last evaluation took
-        self._delivering = 0.0  # seconds that it last took to encode, store and transfer
-        self._encoding = 0.0
-        self._stepping = 0.0  # seconds between the task's last two looks at its turn
-        self._caution = 0.0  # seconds by which to stop earlier, after missing rounds
+        self._pace = Pace(waiting)
         self.proposed_at: float | None = None
 
     def begin(self, snapshot: Snapshot) -> None:
         """Turn to the round after this state."""
         self.abandon()
-        if self._slow:
-            # What a slow node measures of itself misses how late it learns that a round began.
-            missed = self._node.member.signer.index not in dict(snapshot.state.subset)
-            grace = self._waiting.grace
-            self._caution = (
-                min(self._caution + grace / 2, 3 * grace) if missed else self._caution * 0.98
-            )
-        else:
-            self._caution = 0.0
+        me = self._node.member.signer.index
+        self._pace.round_ended(missed=me not in dict(snapshot.state.subset))
         self._attempt = _Attempt(snapshot, self._waiting.began)
         self.proposed_at = None
         self._renewed.set()
@@ -96,8 +86,8 @@ class Trainer:
     def committed(self) -> None:
         """This node's proposal has reached a quorum."""
         # Time spent waiting for peers to connect is no part of a transfer.
-        if self.proposed_at and self.proposed_at > self._waiting.last_join:
-            self._delivering = self._encoding + monotonic() - self.proposed_at
+        if self._attempt and self.proposed_at and self.proposed_at > self._waiting.last_join:
+            self._pace.delivering = self._attempt.encoding + monotonic() - self.proposed_at
 
     async def run(self) -> None:
         try:
@@ -113,11 +103,12 @@ class Trainer:
         replica, payload = self._node.replica, None
         try:
             with self._rounds.evaluating(attempt.snapshot.state.round) as own:
-                evaluate = own is not None and not self._too_slow_to_evaluate()
+                hurried = self._pace.too_slow_to_evaluate and replica.wants_proposal()
+                evaluate = own is not None and not hurried
                 measured = await self._runner.call(partial(self._load, attempt, evaluate=evaluate))
                 if own is not None and measured is not None:
                     own["metrics"] = self._metrics.task = measured
-            if attempt.abandoned or self._too_late_to_train() or not replica.wants_proposal():
+            if attempt.abandoned or self._pace.too_late_to_train or not replica.wants_proposal():
                 return
             payload = await self._runner.call(partial(self._train, attempt, replica.accusations()))
             self._failures = 0
@@ -126,24 +117,13 @@ class Trainer:
         except Exception as error:
             self._on_failure(attempt, error)
         if payload is None:
-            attempt.cut = True
-            empty = self._node.payloads.trailer(self._delay(), replica.accusations())
+            empty = self._node.payloads.trailer(self._pace.estimate_ms, replica.accusations())
             payload = self._node.member.make_blob([empty])
         if (early := self._waiting.propose_at - monotonic()) > 0 and not attempt.abandoned:
             await at_most(early, self._renewed.wait())
         if not attempt.abandoned:
             self.proposed_at = monotonic()
             self._propose(attempt.round, payload)
-
-    def _too_late_to_train(self) -> bool:
-        """A slow node that has fallen behind sits a round out, to be in time for the next."""
-        late = self._slow and self._waiting.quorum_at is not None
-        return late and self._stepping + self._delivering > self._waiting.grace / 2
-
-    def _too_slow_to_evaluate(self) -> bool:
-        """A node that only just makes its rounds has no time for a measurement that all share."""
-        wanted = self._node.replica.wants_proposal()
-        return wanted and self._slow and self._evaluating > self._waiting.grace
 
     def _on_failure(self, attempt: _Attempt, error: Exception) -> None:
         self._failures += 1
@@ -158,9 +138,6 @@ class Trainer:
         if self._failures >= MAX_FAILURES:
             raise DflcError(f"training failed in {MAX_FAILURES} rounds running: {cause}") from error
 
-    def _delay(self) -> int:
-        return max(round(self._waiting.estimate * 1000), 1)
-
     # These run in the task's thread.
 
     def _load(self, attempt: _Attempt, *, evaluate: bool) -> dict[str, float] | None:
@@ -174,7 +151,7 @@ class Trainer:
             log.exception("evaluating round %d failed", attempt.snapshot.state.round)
             return None
         finally:
-            self._evaluating = monotonic() - started
+            self._pace.evaluating = monotonic() - started
 
     def _train(self, attempt: _Attempt, proofs: tuple[Proof, ...]) -> Blob:
         started = attempt.asked_at = monotonic()
@@ -184,22 +161,20 @@ class Trainer:
 
         trained = monotonic()
         self._rounds.took(attempt.round, "train", trained - started)
-        needed = trained - attempt.began + self._delivering
-        # How long a training that was cut would have taken is unknown, except that it is longer.
-        self._slow = attempt.cut
-        self._waiting.estimate = 2 * max(needed, self._waiting.delay) if attempt.cut else needed
+        self._pace.trained(trained - attempt.began, cut=attempt.cut)
 
         payloads = self._node.payloads
-        pieces = payloads.write(self._update, attempt.snapshot.model, self._delay(), proofs)
+        pieces = payloads.write(
+            self._update, attempt.snapshot.model, self._pace.estimate_ms, proofs
+        )
         payload = self._node.member.make_blob(pieces)
         if payloads.check(payload):
             raise DflcError("a buffer of the model holds NaN")
-        self._encoding = monotonic() - trained
+        attempt.encoding = monotonic() - trained
         return self._conduct.payload(attempt.snapshot.state, payload)
 
     def _expired(self, attempt: _Attempt) -> bool:
         now = monotonic()
-        self._stepping, attempt.asked_at = now - attempt.asked_at, now
-        deadline = self._waiting.deadline(self._stepping + self._delivering + self._caution)
-        attempt.cut = attempt.cut or attempt.abandoned or now >= deadline
+        self._pace.stepping, attempt.asked_at = now - attempt.asked_at, now
+        attempt.cut = attempt.cut or attempt.abandoned or now >= self._pace.deadline
         return attempt.cut

@@ -3,6 +3,7 @@ import math
 import pytest
 
 from dflc_node.ledger.settings import Agreed
+from dflc_node.node.pace import Pace
 from dflc_node.node.waiting import Waiting
 
 
@@ -60,3 +61,25 @@ def test_only_a_node_that_would_miss_the_round_has_a_deadline():
     assert 100 < policy.deadline(margin=1) < 105
     policy.estimate, policy.quorum_at = 5, 110
     assert 110 < policy.deadline(margin=1) < 111
+
+
+def test_a_slow_node_stops_earlier_after_a_miss_and_forgets_that_once_it_is_fast():
+    pace = Pace(waiting())
+    pace.trained(5, cut=True)
+    first = pace.deadline
+    pace.round_ended(missed=True)
+    assert (pace.estimate_ms, pace.deadline) == (10_000, first - 1)
+    pace.trained(3, cut=False)
+    pace.round_ended(missed=False)
+    assert (pace.estimate_ms, pace.deadline) == (3000, math.inf)
+
+
+@pytest.mark.parametrize("cut", [False, True])
+def test_only_a_slow_node_skips_its_evaluation_or_a_round_that_is_closing(cut):
+    policy = waiting()
+    pace = Pace(policy)
+    pace.evaluating = pace.stepping = 3
+    pace.trained(5, cut=cut)
+    assert (pace.too_slow_to_evaluate, pace.too_late_to_train) == (cut, False)
+    policy.quorum_at = 101
+    assert pace.too_late_to_train == cut

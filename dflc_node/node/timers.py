@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 STALL = 10.0  # seconds beyond what a round is agreed to take
 
 
-class Pacer:
+class Timers:
     def __init__(
         self, node: Insider, waiting: Waiting, inbox: Inbox, changed: Callable[[], None]
     ) -> None:
