@@ -18,10 +18,16 @@ class _Reader(asyncio.StreamReader):
         super().feed_data(data)
 
 
+class _Protocol(asyncio.StreamReaderProtocol):
+    def connection_lost(self, exc: Exception | None) -> None:
+        # uvloop may give a RuntimeError for a connection that broke.
+        super().connection_lost(exc and ConnectionError(exc))
+
+
 class Connection:
     def __init__(self) -> None:
         self._reader = _Reader(limit=STRIPE)
-        self._protocol = asyncio.StreamReaderProtocol(self._reader)
+        self._protocol = _Protocol(self._reader)
         self._reading = False
 
     @classmethod

@@ -105,9 +105,11 @@ async def _run_until_stopped(
 
 
 def _on_stray_exception(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
-    # uvloop leaves the error of a TLS handshake unread if its dial or accept was cancelled.
-    if isinstance(context.get("exception"), OSError) and "future" in context:
-        log.debug("%s: %r", context["message"], context["exception"])
+    # uvloop leaves the error of a cancelled TLS handshake unread, and may flush TLS to a socket
+    # that has just closed. Both only say that a connection is gone, which the mesh deals with.
+    unread = "future" in context and isinstance(context.get("exception"), OSError)
+    if unread or "transport" in context:
+        log.debug("%s: %r", context["message"], context.get("exception"))
     else:
         loop.default_exception_handler(context)
 
