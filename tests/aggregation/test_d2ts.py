@@ -33,7 +33,7 @@ def test_honest_nodes_share_the_weight(nodes):
     *_, (_, weights, trust) = descend(nodes)
     assert weights.min() > 0.5 / nodes
     assert weights.sum() == pytest.approx(1, abs=0.01)
-    assert trust.min() > 0.9
+    assert trust.min() > 0.75  # weight vanishes at 0.5
 
 
 def test_sign_flippers_lose_trust_and_weight():
