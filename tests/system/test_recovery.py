@@ -9,6 +9,7 @@ import time
 import pytest
 
 from dflc_node.node.home import Home
+from dflc_node.storage.records import preamble
 from dflc_node.wire.frames import encode
 from dflc_node.wire.messages import Term
 from tests.system.harness import dflc, one_line
@@ -110,14 +111,19 @@ def flip(path, place):
     path.write_bytes(data)
 
 
-def fullest_segment(home):
-    return max(home.glob("journal/*.wal"), key=lambda path: path.stat().st_size)
+def used_segments(home):
+    return [path for path in home.glob("journal/*.wal") if path.stat().st_size > 100]
 
 
 def tear_the_tail(home):
-    for segment in home.glob("journal/*.wal"):
-        if (size := segment.stat().st_size) > 100:
-            segment.write_bytes(segment.read_bytes()[: size - 7])
+    for segment in used_segments(home):
+        whole = segment.read_bytes()
+        segment.write_bytes(whole + whole[len(preamble("journal")) :][:30])
+
+
+def corrupt_the_journal(home):
+    for segment in used_segments(home):
+        flip(segment, 45)
 
 
 def corrupt_the_checkpoint(home):
@@ -127,7 +133,7 @@ def corrupt_the_checkpoint(home):
 
 DAMAGE = {
     "torn tail": tear_the_tail,
-    "corrupt journal": lambda home: flip(fullest_segment(home), 45),
+    "corrupt journal": corrupt_the_journal,
     "deleted journal": lambda home: shutil.rmtree(home / "journal"),
     "corrupt checkpoint": corrupt_the_checkpoint,
     "corrupt ledger": lambda home: flip(home / "ledger", 200),
