@@ -55,7 +55,7 @@ def summary(folder: Path, cluster: Cluster) -> Iterator[str]:
 
     trusted = [line for line in rounds if VILLAIN not in line["excluded"]]
     yield (
-        f"node{VILLAIN} poisoned its updates: by round {trusted[-1]['round']} its trust had fallen "
+        f"node{VILLAIN} poisoned its updates.\nBy round {trusted[-1]['round']} its trust had fallen "
         f"from 1 to {trusted[-1]['trust'][VILLAIN]:.2f}, and its weight to "
         f"{trusted[-1]['weights'][VILLAIN]:.2f}."
     )
@@ -66,11 +66,11 @@ def summary(folder: Path, cluster: Cluster) -> Iterator[str]:
         )
     if metrics := last.get("metrics"):
         yield (
-            f"The model gets {metrics['ber']:.1%} of decisions wrong. A majority vote gets "
+            f"The model gets {metrics['ber']:.1%} of decisions wrong.\nA majority vote gets "
             f"{metrics['majority_ber']:.1%} wrong, and the best possible rule "
             f"{metrics['bayes_ber']:.1%}."
         )
-    yield f"\nThe model is in {model}, with the signatures that prove it. To check them:"
+    yield f"\nThe model is in {model}, with the signatures that prove it.\nTo check them:"
     command = (
         "dflc" if shutil.which("dflc") else os.path.relpath(Path(sys.executable).with_name("dflc"))
     )

@@ -17,7 +17,7 @@ _SEEN = {
     Fault.MALFORMED: "sent a malformed message",
     Fault.FLOOD: "sends more than an honest node would, and is being slowed down",
     Fault.BAD_SIGNATURE: "sent a false signature",
-    Fault.EQUIVOCATION: "signed two different proposals for one round; the proof will exclude it",
+    Fault.EQUIVOCATION: "signed two different proposals for one round",
     Fault.CONFLICTING_VOTE: "voted twice differently; only its first vote counts",
     Fault.BAD_PAYLOAD: "proposed an invalid update",
     Fault.FALSE_ACCUSATION: "proposed a false proof of equivocation",
