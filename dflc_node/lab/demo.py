@@ -55,7 +55,8 @@ def summary(folder: Path, cluster: Cluster) -> Iterator[str]:
 
     trusted = [line for line in rounds if VILLAIN not in line["excluded"]]
     yield (
-        f"node{VILLAIN} poisoned its updates.\nBy round {trusted[-1]['round']} its trust had fallen "
+        f"node{VILLAIN} poisoned its updates.\n"
+        f"By round {trusted[-1]['round']} its trust had fallen "
         f"from 1 to {trusted[-1]['trust'][VILLAIN]:.2f}, and its weight to "
         f"{trusted[-1]['weights'][VILLAIN]:.2f}."
     )
