@@ -1,23 +1,35 @@
+import os
+
 import pytest
 from hypothesis import settings
 
-from dflc_node.aggregation.layout import Layout
+from dflc_node.aggregation.layout import Tensor
+from dflc_node.aggregation.structure import Structure
 from dflc_node.ledger.genesis import Charter, Genesis, Start
 from dflc_node.ledger.settings import Agreed
 from dflc_node.ledger.state import Snapshot
 from dflc_node.node.keys import deal
 from dflc_node.wire.blobs import in_memory
 
+FASHION_MNIST = os.environ.get("FASHION_MNIST", "/usr/share/datasets/fashion-mnist")
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+def packed(weights):
+    """The layout of these weights, and their bytes."""
+    parameters = tuple(Tensor(name, "float32", a.shape) for name, a in weights.parameters.items())
+    buffers = tuple(Tensor(name, a.dtype.name, a.shape) for name, a in weights.buffers.items())
+    layout = Structure(parameters, buffers).layout()
+    return layout, in_memory(layout.pack({**weights.parameters, **weights.buffers}.get))
 
 
 class Founded:
     """A genesis for any weights, with everyone's keys."""
 
     def __init__(self, weights, nodes=4, **agreed):
-        self.layout = layout = Layout.of(weights)
-        self.model = in_memory(layout.pack(weights))
+        self.layout, self.model = layout, _ = packed(weights)
         start = Start(
             task="test",
             settings=Agreed(**agreed),

@@ -1,5 +1,6 @@
 """The manual cannot drift from the code: its commands run, and its tables are complete."""
 
+import json
 import re
 import shlex
 from pathlib import Path
@@ -24,12 +25,26 @@ def blocks(page, language):
     return "".join(text for marked, text in found if marked == language)
 
 
-@pytest.mark.parametrize("page", ["running.md", "byzantine.md", "recovery.md", "membership.md"])
-def test_the_commands_run(page, tmp_path):
+def run_commands(page, folder):
     for _, *arguments in map(shlex.split, blocks(page, "").splitlines()):
         ports = ["--base-port", free_ports(14)] * (arguments[0] == "init")
-        result = dflc(*arguments, *ports, cwd=tmp_path)
+        result = dflc(*arguments, *ports, cwd=folder)
         assert result.returncode == 0, (arguments, result.stderr)
+
+
+@pytest.mark.parametrize("page", ["running.md", "byzantine.md", "recovery.md", "membership.md"])
+def test_the_commands_run(page, tmp_path):
+    run_commands(page, tmp_path)
+
+
+def test_a_script_and_a_flower_client_learn(tmp_path):
+    _, *parts = re.split(r"^# (\w+\.py)$", blocks("own-model.md", "python"), flags=re.MULTILINE)
+    for name, code in zip(parts[::2], parts[1::2], strict=True):
+        (tmp_path / name).write_text(code)
+    run_commands("own-model.md", tmp_path)
+    for cluster in ("mine", "moved"):
+        last = json.loads((tmp_path / cluster / "node0/rounds.jsonl").read_text().splitlines()[-1])
+        assert last["metrics"]["accuracy"] > 0.85
 
 
 def test_the_fusion_example_prints_what_it_says(capsys):

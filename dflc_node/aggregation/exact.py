@@ -89,7 +89,7 @@ def lower_median(arrays: Sequence[Array]) -> Array:
     """Coordinate by coordinate, with -0.0 read as 0.0."""
     stack = np.stack(arrays)
     middle = (len(arrays) - 1) // 2
-    if stack.dtype.kind != "f":
+    if stack.dtype.kind in "biu":
         return np.asarray(np.sort(stack, axis=0)[middle])
     # Compared as integers, since a processor that flushes subnormals finds them all equal.
     bits = stack.view(f"i{stack.itemsize}")

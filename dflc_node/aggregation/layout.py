@@ -1,26 +1,21 @@
 """Where each named tensor lies in a model's bytes."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from math import prod
-from typing import Any, NamedTuple, Self, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
+import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
 BLOCK = 1024
 CHUNK = 64 * BLOCK  # values at a time, which keeps the arithmetic in cache
 TINY = 2.0**-100
-BUFFER_DTYPES = (
-    "bool",
-    "uint8",
-    "int8",
-    "int16",
-    "int32",
-    "int64",
-    "float16",
-    "float32",
-    "float64",
+_TYPES = (
+    *(np.bool_, np.uint8, np.uint16, np.uint32, np.uint64, np.int8, np.int16, np.int32, np.int64),
+    *(ml_dtypes.bfloat16, np.float16, np.float32, np.float64),
 )
+DTYPES = {np.dtype(kind).name for kind in _TYPES}  # of buffers and frozen tensors
 
 Array: TypeAlias = NDArray[Any]
 Float32s: TypeAlias = NDArray[np.float32]
@@ -44,8 +39,12 @@ class Tensor(NamedTuple):
         return prod(self.shape)
 
     @property
+    def itemsize(self) -> int:
+        return np.dtype(self.dtype).itemsize
+
+    @property
     def nbytes(self) -> int:
-        return self.size * np.dtype(self.dtype).itemsize
+        return self.size * self.itemsize
 
 
 class Chunk(NamedTuple):
@@ -74,16 +73,6 @@ class Layout:
         self.chunks = list(self._chunks())
         self.blocks = self.chunks[-1].blocks.stop if self.chunks else 0
 
-    @classmethod
-    def of(cls, weights: Weights) -> Self:
-        parameters = (Tensor(name, "float32", a.shape) for name, a in weights.parameters.items())
-        buffers = (Tensor(name, a.dtype.name, a.shape) for name, a in weights.buffers.items())
-        # Equal sizes side by side share chunks. Wide types first keep every buffer aligned.
-        return cls(
-            tuple(sorted(parameters, key=lambda t: (-t.size, t.name))),
-            tuple(sorted(buffers, key=lambda t: (-np.dtype(t.dtype).itemsize, t.name))),
-        )
-
     def flat(self, data: memoryview) -> Float32s:
         """All parameters of a model, as a view of its bytes."""
         return np.frombuffer(data, np.float32, self.values)
@@ -95,14 +84,16 @@ class Layout:
     def buffers_of(self, data: memoryview) -> dict[str, Array]:
         return views(self.buffers, data[4 * self.values :])
 
-    def pack(self, weights: Weights) -> Iterator[memoryview]:
-        """The bytes of an initial model."""
+    def pack(self, initial: Callable[[str], Array]) -> Iterator[memoryview]:
+        """The bytes of a first model, from its tensors by name."""
         for tensor in self.parameters:
-            values = np.array(weights.parameters[tensor.name], np.float32)
-            values[np.abs(values) < TINY] = 0
-            yield raw(values)
+            flat = initial(tensor.name).reshape(-1)
+            for start in range(0, tensor.size, CHUNK):
+                values = flat[start : start + CHUNK].astype(np.float32)
+                values[np.abs(values) < TINY] = 0
+                yield raw(values)
         for tensor in self.buffers:
-            yield raw(weights.buffers[tensor.name])
+            yield raw(initial(tensor.name))
 
     def _chunks(self) -> Iterator[Chunk]:
         runs: list[list[int]] = []  # [width, blocks]

@@ -17,7 +17,7 @@ class NotANumber(Attack):
         if parts.update is not None:
             parts.update.exponents[:1] = 127
         for buffer in parts.buffers.values():
-            if buffer.dtype.kind == "f":
+            if buffer.dtype.kind not in "biu":
                 buffer[...] = np.nan
         return self.node.member.make_blob([copy.data])
 

@@ -2,12 +2,15 @@
 
 import signal
 import sys
-from typing import Annotated, NoReturn
+from typing import Annotated, NoReturn, cast
 
 import typer
 
 from dflc_node.cli import auditing, ceremony, running
 from dflc_node.errors import DflcError
+
+# Where this class lives differs between the releases of typer, and Flower needs an old one.
+_ARGUMENT_ERROR = cast(type[typer.BadParameter], typer.BadParameter.__base__)
 
 app = typer.Typer(
     help="Federated learning with no server and nobody to trust. Try `dflc demo`.",
@@ -41,7 +44,7 @@ def _options(
 def main() -> NoReturn:
     try:
         sys.exit(app(prog_name="dflc", standalone_mode=False))
-    except typer.TyperException as error:
+    except _ARGUMENT_ERROR as error:
         if "\n" in (message := error.format_message()):  # the help, for want of arguments
             print(message, file=sys.stderr)
             sys.exit(error.exit_code)

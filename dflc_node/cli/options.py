@@ -12,7 +12,12 @@ BASE_PORT = 7400
 HomePath = Annotated[Path, Argument(metavar="HOME", help="A node's folder, such as DIR/node0.")]
 Nodes = Annotated[int, Option(min=1, max=MAX_NODES, metavar="N", help="How many members.")]
 Task = Annotated[
-    str | None, Option("--task", metavar="TASK", help="fusion (the default) or synthetic.")
+    str | None,
+    Option(
+        "--task",
+        metavar="TASK",
+        help="fusion (the default), vision, synthetic, file.py:factory or module:factory.",
+    ),
 ]
 Assignments = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="A setting; may be repeated.")

@@ -20,6 +20,7 @@ from dflc_node.node.home import ROUNDS, SETTINGS, Home
 LOG = "node.log"
 _STOP_SECONDS, _PARTING_SECONDS = 10, 2
 _ALARM = re.compile(r"^\S+ \S+ (?:WARNING|ERROR) (.*)")
+_TRACEBACK = re.compile(r"^Traceback .*\n(?: .*\n)+.*", re.MULTILINE)
 
 
 class _Tail:
@@ -57,6 +58,8 @@ class NodeProcess:
         self._rounds = _Tail(home.path / ROUNDS)
         self.last: dict[str, Any] = {}  # its newest line of rounds.jsonl
         self.last_words = ""
+        self._alarms: list[str] = []
+        self._tracebacks: list[str] = []
         self.started = False  # it has its ports and its task
 
     def new_rounds(self) -> Iterator[dict[str, Any]]:
@@ -64,12 +67,23 @@ class NodeProcess:
             self.last = json.loads(line)
             yield self.last
 
-    def new_alarms(self) -> Iterator[str]:
-        for line in self._log.read():
+    def new_alarms(self) -> list[str]:
+        self.read_log()
+        alarms, self._alarms = self._alarms, []
+        return alarms
+
+    def new_tracebacks(self) -> list[str]:
+        tracebacks, self._tracebacks = self._tracebacks, []
+        return tracebacks
+
+    def read_log(self) -> None:
+        lines = list(self._log.read())
+        for line in lines:
             self.last_words = line.removeprefix("dflc: ")
             self.started |= " starts after round " in line
             if alarm := _ALARM.match(line):
-                yield alarm[1]
+                self._alarms.append(alarm[1])
+        self._tracebacks += _TRACEBACK.findall("\n".join(lines))
 
 
 class Cluster:
@@ -116,6 +130,7 @@ class Cluster:
         ended = [node for node in self.nodes if node.process.poll() is not None]
         failed = [node for node in ended if node.process.returncode]
         for node in failed:
+            node.read_log()
             if not node.started and node.process.returncode > 0:
                 raise self.failure(node)
         if len(failed) > self.genesis.quorums.faulty:
@@ -129,7 +144,7 @@ class Cluster:
 
     @staticmethod
     def failure(node: NodeProcess) -> DflcError:
-        list(node.new_alarms())
+        node.read_log()
         status = node.process.returncode
         if status in (1, 2):
             error = UsageError if status == 2 else DflcError

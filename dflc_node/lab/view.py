@@ -52,8 +52,10 @@ class View:
         self._signal = number
 
     def _poll(self) -> bool:
-        self._read()
-        return self._cluster.finished()
+        try:
+            return self._cluster.finished()
+        finally:
+            self._read()
 
     def _read(self) -> None:
         honest = self._cluster.honest
@@ -62,6 +64,10 @@ class View:
                 if node in honest and alarm not in self._alarms:
                     self._alarms.add(alarm)
                     self._console.print(f"node{node.index} says: {alarm}", style="yellow")
+            for report in node.new_tracebacks():
+                if (anywhere := report.replace(str(node.path), "")) not in self._alarms:
+                    self._alarms.add(anywhere)
+                    self._console.print(report)
             for line in node.new_rounds():
                 if node in honest and line["round"] > self._shown:
                     self._lines[line["round"]][node.index] = line
@@ -108,7 +114,7 @@ class View:
 def _headline(line: dict[str, Any]) -> str:
     """The first thing that the task measured."""
     for name, value in line.get("metrics", {}).items():
-        return f"{name} {'NaN' if value is None else format(value, '.4g')}"
+        return f"{name} {value:.4g}"
     return ""
 
 

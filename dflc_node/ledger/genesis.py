@@ -6,7 +6,8 @@ from typing import Annotated, Self
 
 from pydantic import Field, ValidationError, model_validator
 
-from dflc_node.aggregation.layout import BUFFER_DTYPES, Layout, Tensor
+from dflc_node.aggregation.layout import DTYPES, Layout, Tensor
+from dflc_node.aggregation.structure import Structure
 from dflc_node.errors import DflcError, check_format
 from dflc_node.ledger.settings import Agreed, Section
 from dflc_node.ledger.state import State
@@ -43,14 +44,24 @@ class Start(Section):
     origin: Origin | None
     parameters: tuple[Tensor, ...]
     buffers: tuple[Tensor, ...]
+    frozen: tuple[Tensor, ...] = ()
+    base: Hex32 | None = None  # the hash of the frozen tensors
+    tied: dict[str, str] = Field(default_factory=dict)
 
     @model_validator(mode="after")
     def _tensors_are_sound(self) -> Self:
-        for tensors, dtypes in ((self.parameters, ["float32"]), (self.buffers, BUFFER_DTYPES)):
+        typed = (*self.buffers, *self.frozen)
+        if not {t.name for t in (*self.parameters, *typed)}.issuperset(self.tied.values()):
+            raise ValueError("a tensor is tied to one that does not exist")
+        for tensors, dtypes in ((self.parameters, {"float32"}), (typed, DTYPES)):
             for tensor in tensors:
                 if tensor.dtype not in dtypes or min(tensor.shape, default=0) < 0:
                     raise ValueError(f"{tensor} is not supported")
         return self
+
+    @property
+    def structure(self) -> Structure:
+        return Structure(self.parameters, self.buffers, self.frozen, self.tied)
 
     @cached_property
     def layout(self) -> Layout:

@@ -122,4 +122,4 @@ class Payloads:
 def _is_sound(buffer: Array) -> bool:
     if buffer.dtype == np.bool_:
         return not (buffer.view(np.uint8) > 1).any()
-    return buffer.dtype.kind != "f" or not np.isnan(buffer).any()
+    return buffer.dtype.kind in "iu" or not np.isnan(buffer).any()

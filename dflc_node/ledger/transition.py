@@ -132,4 +132,5 @@ class Transition:
             yield raw(total)
         aggregate.append(encoder.exponents())
         for name, agreed in self._layout.buffers_of(model).items():
-            yield raw(lower_median([p.buffers.get(name, agreed) for p in counted.values()]))
+            sent = [payload.buffers.get(name, agreed) for payload in counted.values()]
+            yield raw(agreed if all(value is agreed for value in sent) else lower_median(sent))

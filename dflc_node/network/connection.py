@@ -52,6 +52,7 @@ class Connection:
         loop = asyncio.get_running_loop()
         self._writer = asyncio.StreamWriter(transport, self._protocol, self._reader, loop)
         self.tls: ssl.SSLObject = transport.get_extra_info("ssl_object")
+        self._descriptor: int = transport.get_extra_info("socket").fileno()
         return self
 
     async def read(self, length: int) -> bytes:
@@ -72,6 +73,10 @@ class Connection:
 
     async def drain(self) -> None:
         await self._writer.drain()
+
+    @property
+    def descriptor(self) -> int:
+        return -1 if self._writer.is_closing() else self._descriptor
 
     @property
     def backlog(self) -> int:

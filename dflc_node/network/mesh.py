@@ -82,6 +82,9 @@ class Mesh:
         if session := self.sessions.get(peer):
             session.send(message)
 
+    def descriptors(self) -> list[int]:
+        return [end.descriptor for s in self.sessions.values() for end in (s.votes, s.bulk)]
+
     def unreachable(self, peer: int) -> bool:
         return peer not in self.sessions and self._peers[peer].tried
 

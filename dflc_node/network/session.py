@@ -57,7 +57,7 @@ class Session:
         traffic: Traffic,
     ) -> None:
         self._peer = peer
-        self.votes, self._bulk = connections
+        self.votes, self.bulk = connections
         self._account = account
         self._listener = listener
         self._traffic = traffic
@@ -84,7 +84,7 @@ class Session:
                 task.cancel()
                 task.add_done_callback(lambda ended: ended.cancelled() or ended.exception())
             self.votes.abort()
-            self._bulk.abort()
+            self.bulk.abort()
             self._parcels.clear()
             self.idle.set()
 
@@ -125,12 +125,12 @@ class Session:
             self.idle.set()
 
     async def _write_parcel(self, parcel: Parcel) -> None:
-        self._bulk.write(frames.frame((parcel.label, len(parcel.body))))
+        self.bulk.write(frames.frame((parcel.label, len(parcel.body))))
         for stripe in cut(parcel.body.data):
-            self._bulk.write(stripe)
+            self.bulk.write(stripe)
             self._traffic.sent += len(stripe)
             await asyncio.sleep(0)  # encrypting takes a while, and votes come first
-            await self._bulk.drain()
+            await self.bulk.drain()
 
     async def _read_notes(self) -> str:
         while True:
@@ -146,7 +146,7 @@ class Session:
 
     async def _read_bulk(self) -> str:
         while True:
-            frame = await self._bulk.read_frame()
+            frame = await self.bulk.read_frame()
             await self._charge(self._account.notes, 10)
             if frame:
                 label, length = frames.decode(frames.LABEL, frame)
@@ -159,7 +159,7 @@ class Session:
 
     async def _stripes(self, length: int) -> AsyncIterator[bytes]:
         for start in range(0, length, STRIPE):
-            stripe = await self._bulk.read(min(STRIPE, length - start))
+            stripe = await self.bulk.read(min(STRIPE, length - start))
             self._traffic.received += len(stripe)
             yield stripe
 
@@ -171,10 +171,10 @@ class Session:
     async def _beat(self, patience: float) -> str:
         while True:
             await asyncio.sleep(BEAT)
-            if max(self.votes.beat(), self._bulk.beat()) * BEAT >= patience:
+            if max(self.votes.beat(), self.bulk.beat()) * BEAT >= patience:
                 return f"nothing came from it for {patience:g} s"
             if self.votes.backlog > MAX_BACKLOG:
                 return "it does not read what it is sent"
             self.votes.write(frames.HEARTBEAT)
-            if self.idle.is_set() and not self._bulk.backlog:
-                self._bulk.write(frames.HEARTBEAT)
+            if self.idle.is_set() and not self.bulk.backlog:
+                self.bulk.write(frames.HEARTBEAT)

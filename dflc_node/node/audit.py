@@ -13,7 +13,7 @@ import msgspec
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
-from dflc_node.aggregation.layout import Tensor, raw
+from dflc_node.aggregation.layout import Array, Tensor, raw
 from dflc_node.errors import DamageError, DflcError, UsageError, check_format
 from dflc_node.ledger.certificates import RECENT, certifies, is_chain
 from dflc_node.ledger.genesis import Genesis
@@ -73,13 +73,13 @@ def export(home: Home, target: Path, round: int | None = None) -> State:
     if target.exists() and not _is_export(target):
         raise UsageError(f"{target} exists and is not a dflc export; choose another name")
     parameters, buffers = home.genesis.layout.named(model.data)
+    arrays = {**parameters, **buffers, **home.frozen()}
+    arrays |= {name: arrays[first] for name, first in home.genesis.start.tied.items()}
     draft = target.with_name(f".{target.name}.draft")
     try:
         draft.touch()
         mode = draft.stat().st_mode
-        save_file(
-            {**parameters, **buffers}, draft, {_KEY: _describe(home.genesis, states, certificate)}
-        )
+        save_file(arrays, draft, {_KEY: _describe(home.genesis, states, certificate)})
         draft.chmod(mode)
         files.sync(draft)
         draft.replace(target)
@@ -90,18 +90,27 @@ def export(home: Home, target: Path, round: int | None = None) -> State:
 
 
 def verify_export(path: Path, genesis: Genesis) -> tuple[State, Certificate | None]:
-    tensors = (*genesis.layout.parameters, *genesis.layout.buffers)
+    start = genesis.start
+    trained = (*start.parameters, *start.buffers)
     try:
         with safe_open(path, "numpy") as file:
             states, certificate = _read_proof(path, genesis, file.metadata() or {})
             arrays = {name: file.get_tensor(name) for name in file.offset_keys()}
     except (SafetensorError, TypeError) as error:
         raise DamageError(f"{path} is not a readable safetensors file ({error})") from error
-    if {Tensor(name, a.dtype.name, a.shape) for name, a in arrays.items()} != set(tensors):
+    copies = {name: arrays.pop(name) for name in start.tied.keys() & arrays.keys()}
+    found = {Tensor(name, array.dtype.name, array.shape) for name, array in arrays.items()}
+    if found != {*trained, *start.frozen} or len(copies) != len(start.tied):
         raise DamageError(f"{path} does not hold the tensors that the genesis names")
-    if digest_of(raw(arrays[tensor.name]) for tensor in tensors) != states[0].model:
+    model, base = (digest_of(raw(arrays[t.name]) for t in part) for part in (trained, start.frozen))
+    untied = any(_content(copy) != _content(arrays[start.tied[n]]) for n, copy in copies.items())
+    if model != states[0].model or (start.frozen and base.hex() != start.base) or untied:
         raise DamageError(f"the weights in {path} are not those that were certified")
     return states[0], certificate
+
+
+def _content(array: Array) -> object:
+    return array.dtype, array.shape, digest_of([raw(array)])
 
 
 def verify_home(home: Home, genesis: Genesis) -> tuple[State, Certificate | None]:
@@ -152,6 +161,7 @@ def _check_blobs(home: Home, ledger: Ledger) -> None:
     needed = {digest for state in ledger.states(final, ledger.height) for digest in state.needs}
     present = {bytes.fromhex(path.name) for path in folder.glob("[0-9a-f]" * 64)}
     disk.read_model(home.path, home.genesis.state)
+    home.base()
     for digest in needed | present:
         try:
             read_blob(folder / digest.hex(), digest)

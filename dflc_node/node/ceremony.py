@@ -35,20 +35,25 @@ from dflc_node.node.exchange import (
     hash_of,
 )
 from dflc_node.node.founding import Plan, new_folder
-from dflc_node.node.home import SETTINGS, Home
+from dflc_node.node.home import BASE, SETTINGS, Home
 from dflc_node.node.keys import Keys
-from dflc_node.node.settings import local_only
+from dflc_node.node.settings import Tree, local_only
 from dflc_node.storage import files
+from dflc_node.storage.blobs import BlobStore
+from dflc_node.tasks.catalogue import TASKS, is_same_kind
 from dflc_node.wire.quorums import Quorums
 
 
 def propose(folder: Path, plan: Plan, addresses: Sequence[Address]) -> None:
     """Write what is to be trained, and by whom. This takes no secret, and gives no power."""
     with new_folder(folder) as draft:
-        start, model = plan.start(len(addresses))
+        start, model, base = plan.start(len(addresses), BlobStore(draft).make)
         peers = tuple(map(str, addresses))
         Exchange(draft).publish(Proposal(nonce=secrets.token_hex(16), peers=peers, start=start))
         files.create(draft / MODEL, model.data)
+        if base:
+            files.create(draft / BASE, base.data)
+        del model, base  # and with them their drafts
 
 
 def commit(home: Path, exchange: Exchange, index: int, source: Home | None) -> Path:
@@ -111,18 +116,27 @@ def finish(home: Path, exchange: Exchange, assignments: Sequence[str]) -> Genesi
             raise cheated(endorsement.node, "signed another genesis than the files here give")
     genesis = Genesis.of(charter, tuple(endorsement.signature for endorsement in endorsements))
 
-    plan = Plan(charter.start.task, charter.start.settings, local_only(assignments), None)
+    chosen = local_only(assignments)
+    plan = Plan(_own_task(charter.start.task, chosen), charter.start.settings, chosen, None)
     local = plan.locals([Address.parse(peer) for peer in own.proposal.peers])[own.index]
-    model = exchange.model(own.proposal)
+    model, base = exchange.model(own.proposal)
     keys = replace(own.keys, coin=coin.to_bytes(share).hex())
     with new_folder(home / "finished") as draft:
-        Home.create(draft, genesis, keys, local, model)
+        Home.create(draft, genesis, keys, local, model, base)
     # node.toml last, since that makes the folder a home.
     for entry in sorted((home / "finished").iterdir(), key=lambda entry: entry.name == SETTINGS):
         entry.replace(home / entry.name)
     shutil.rmtree(home / "finished")
     Secrets.destroy(home)
     return genesis
+
+
+def _own_task(planned: str, chosen: Tree) -> str:
+    """The plan comes from a peer, so it cannot choose code for this member to run."""
+    task = str(chosen.get("task", planned if planned in TASKS else ""))
+    if not task or not is_same_kind(task, planned):
+        raise UsageError(f"the plan trains {planned!r}; name your own copy with --set task=...")
+    return task
 
 
 def _points(own: Secrets) -> tuple[str, ...]:
@@ -148,7 +162,8 @@ def _check_origin(proposal: Proposal, source: Home) -> None:
     origin, ledger = proposal.start.origin, source.ledger()
     if origin and origin.genesis == source.genesis.digest.hex() and origin.round <= ledger.final:
         state = ledger.state(origin.round)
-        if (state.digest.hex(), state.model.hex()) == (origin.state, proposal.start.model):
+        planned = origin.state, proposal.start.model, proposal.start.base
+        if (state.digest.hex(), state.model.hex(), source.genesis.start.base) == planned:
             return
     raise DflcError(f"the plan does not start from a model that is final in {source.path}")
 

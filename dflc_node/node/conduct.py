@@ -10,6 +10,7 @@ from dflc_node.ledger.payload import Payloads
 from dflc_node.ledger.state import State
 from dflc_node.network.mesh import Mesh
 from dflc_node.node.replica import Replica
+from dflc_node.tasks.task import Examples
 from dflc_node.wire.blobs import Blob
 from dflc_node.wire.messages import Message
 
@@ -33,6 +34,9 @@ class Conduct:
 
     def heard(self, sender: int, message: Message) -> None:
         """Sees every message that arrives."""
+
+    def examples(self, round: int, examples: Examples) -> None:
+        """May change a built-in task's data in place. It runs in the training thread."""
 
     def update(self, round: int, update: Weights) -> None:
         """May change the update in place. It runs in the training thread."""

@@ -89,15 +89,15 @@ class Node:
         disk.stored.journal.clear()  # or its payloads would stay mapped for good
         pins = Pins([m.certificate for m in genesis.members], home.path / TLS)
         addresses = [Address.parse(peer) for peer in local.peers]
-        self._mesh = Mesh(me, addresses, pins, genesis.digest, limit, local.peer_timeout)
-        parts = Insider(genesis, member, transition.payloads, self._replica, self._mesh)
-        send = conduct.outbox(parts, self._mesh.send)
+        self.mesh = Mesh(me, addresses, pins, genesis.digest, limit, local.peer_timeout)
+        parts = Insider(genesis, member, transition.payloads, self._replica, self.mesh)
+        send = conduct.outbox(parts, self.mesh.send)
 
         self._workers = Workers(agreed.ordering)
         self._inbox = Inbox(genesis, limit, disk.blobs, self._workers, self._handle)
         self._outbox = Outbox(home.path, disk, send, self._on_stored)
         final = disk.snapshots[min(disk.snapshots)].state
-        self._metrics = Metrics(me, final, self._mesh, self._depth)
+        self._metrics = Metrics(me, final, self.mesh, self._depth)
         self.rounds = RoundLog(home.path / ROUNDS, disk.ledger, self._metrics)
         self._waiting = Waiting(agreed, me, monotonic())
         self._timers = Timers(parts, self._waiting, self._inbox, self._changed)
@@ -116,7 +116,7 @@ class Node:
         """Return once the last round is final and the peers have had their chance to get it."""
         try:
             async with self._tasks:
-                self._spawn(self._mesh.run(peers, self), http.serve(web, self._metrics.registry))
+                self._spawn(self.mesh.run(peers, self), http.serve(web, self._metrics.registry))
                 self._spawn(self._take_steps(), self._outbox.run(), self.rounds.run())
                 self._spawn(self._archive.run(), self._timers.report_stalls(self._last_round))
                 await self._hear_peers()
@@ -134,7 +134,7 @@ class Node:
     async def _hear_peers(self) -> None:
         """Before signing anything: a peer may know of a signature that the journal lacks."""
         await until(
-            lambda: all(map(self._mesh.unreachable, self._peers - self._replica.heard)),
+            lambda: all(map(self.mesh.unreachable, self._peers - self._replica.heard)),
             self._local.peer_timeout,
         )
 
@@ -147,7 +147,7 @@ class Node:
             self._local.linger + 2 * self._waiting.delay,
         )
         await self._outbox.drained()
-        await self._mesh.finish()
+        await self.mesh.finish()
 
     # What the network brings
 
@@ -224,7 +224,7 @@ class Node:
     def _on_event(self, event: Event) -> None:
         match event:
             case Entered(round):
-                self._mesh.next_round(oldest_live=round - 1)
+                self.mesh.next_round(oldest_live=round - 1)
             case QuorumIn(round):
                 self._timers.quorum_in(round)
             case _ if event.round <= self._replica.state.round:

@@ -10,6 +10,7 @@ from pydantic import BaseModel, Field
 from dflc_node.errors import DflcError, UsageError, check_format
 from dflc_node.ledger.genesis import Hex32, Start, endorsed_bytes
 from dflc_node.ledger.settings import Section
+from dflc_node.node.home import BASE
 from dflc_node.node.keys import Keys
 from dflc_node.node.settings import Place
 from dflc_node.storage import files
@@ -125,11 +126,15 @@ class Exchange:
         except ValueError as error:
             raise DflcError(f"{self.folder / PLAN} is damaged; get it again") from error
 
-    def model(self, proposal: Proposal) -> Blob:
-        model = read_blob(self.folder / MODEL, bytes.fromhex(proposal.start.model))
-        if len(model) != proposal.start.layout.nbytes:
+    def model(self, proposal: Proposal) -> tuple[Blob, Blob | None]:
+        """The first model, and its frozen base."""
+        start = proposal.start
+        model = read_blob(self.folder / MODEL, bytes.fromhex(start.model))
+        base = read_blob(self.folder / BASE, bytes.fromhex(start.base)) if start.base else None
+        frozen_bytes = sum(tensor.nbytes for tensor in start.frozen)
+        if (len(model), len(base or b"")) != (start.layout.nbytes, frozen_bytes):
             raise DflcError(f"{self.folder / MODEL} does not fit the plan's tensors; plan anew")
-        return model
+        return model, base
 
     def publish(self, file: Proposal | _Signed, own: Secrets | None = None) -> Path:
         path = self.folder / PLAN

@@ -7,7 +7,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from dflc_node.aggregation.layout import Layout
+from dflc_node.aggregation.layout import raw
+from dflc_node.aggregation.structure import aligned
 from dflc_node.errors import UsageError
 from dflc_node.ledger.genesis import Charter, Genesis, Origin, Start
 from dflc_node.ledger.settings import Agreed
@@ -18,9 +19,11 @@ from dflc_node.node.home import GENESIS, Home
 from dflc_node.node.keys import deal
 from dflc_node.node.settings import Local, Tree
 from dflc_node.storage import files
+from dflc_node.storage.blobs import BlobStore
 from dflc_node.tasks import catalogue
+from dflc_node.tasks.sources import Source
 from dflc_node.tasks.task import Site
-from dflc_node.wire.blobs import Blob, MakeBlob, in_memory
+from dflc_node.wire.blobs import Blob, MakeBlob
 
 _ADDRESS_SETTINGS = ("peers", "listen", "http")
 
@@ -39,12 +42,12 @@ class Plan(NamedTuple):
         home = Home(source) if source else None
         if home:
             before = home.genesis.start
-            if task not in (None, before.task) or "task" in agreed:
+            if not catalogue.is_same_kind(task or before.task, before.task) or "task" in agreed:
                 raise UsageError("--from keeps the model, so the task and `task.*` cannot change")
             kept = {k: v for k, v in home.stored_settings().items() if k not in _ADDRESS_SETTINGS}
-            task, local = before.task, settings.merged(kept, local)
+            local = settings.merged(kept, local)
             agreed = settings.merged(before.settings.model_dump(), agreed)
-        task = task or local.get("task", "fusion")
+        task = local["task"] = task or local.get("task", "fusion")
         checked = settings.validated(Agreed, agreed)
         options = settings.task_options(str(task), "task", checked.task)
         return cls(str(task), checked.model_copy(update={"task": options}), local, home)
@@ -60,28 +63,36 @@ class Plan(NamedTuple):
         settings.task_options(self.task, "site", checked[0].site)
         return checked
 
-    def start(self, nodes: int, make_blob: MakeBlob = in_memory) -> tuple[Start, Blob]:
-        """The first model: the source's last final one, or else the task's initial weights."""
+    def start(self, nodes: int, make_blob: MakeBlob) -> tuple[Start, Blob, Blob | None]:
+        """The first model and its frozen base: the source's last final ones, or else the task's."""
         origin = None
         if self.source:
             states, _, model = final_model(self.source)
-            layout, genesis = self.source.genesis.layout, self.source.genesis.digest.hex()
-            origin = Origin(genesis=genesis, round=states[0].round, state=states[0].digest.hex())
+            genesis, base = self.source.genesis, self.source.base()
+            layout, (*_, frozen, tied) = genesis.layout, genesis.start.structure
+            origin = Origin(
+                genesis=genesis.digest.hex(), round=states[0].round, state=states[0].digest.hex()
+            )
         else:
             local = settings.task_options(self.task, "site", self.local.get("site", {}))
             site = Site(0, nodes, "cpu", self.agreed.seed, self.agreed.task | local)
-            weights = catalogue.build(self.task, site).initial()
-            layout = Layout.of(weights)
-            model = make_blob(layout.pack(weights))
+            task = catalogue.build(self.task, site, maker="blank")
+            layout, tied = task.structure.layout(), task.structure.tied
+            model, frozen = make_blob(layout.pack(task.initial)), aligned(task.structure.frozen)
+            base = make_blob(raw(task.initial(t.name)) for t in frozen) if frozen else None
+        own = Source.parse(self.task)
         start = Start(
-            task=self.task,
+            task=own.within(Path()) if own else self.task,
             settings=self.agreed,
             model=model.digest.hex(),
             origin=origin,
             parameters=layout.parameters,
             buffers=layout.buffers,
+            frozen=frozen,
+            base=base.digest.hex() if base else None,
+            tied=dict(tied),
         )
-        return start, model
+        return start, model, base
 
 
 def addresses_for(nodes: int, hosts: str | None, base_port: int) -> list[Address]:
@@ -101,12 +112,13 @@ def found(folder: Path, plan: Plan, addresses: Sequence[Address]) -> Genesis:
     """Write the genesis and one home for each address, dealing all keys."""
     everyone = plan.locals(addresses)
     with new_folder(folder) as draft:
-        start, model = plan.start(len(addresses))
+        start, model, base = plan.start(len(addresses), BlobStore(draft).make)
         dealt = deal(len(addresses))
         genesis = Genesis.of(Charter(members=tuple(k.identity() for k in dealt), start=start))
         files.create(draft / GENESIS, genesis.text)
         for index, (keys, local) in enumerate(zip(dealt, everyone, strict=True)):
-            Home.create(draft / f"node{index}", genesis, keys, local, model)
+            Home.create(draft / f"node{index}", genesis, keys, local, model, base)
+        del model, base  # and with them their drafts
     return genesis
 
 

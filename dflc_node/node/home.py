@@ -9,17 +9,22 @@ from functools import cached_property
 from pathlib import Path
 from typing import Self
 
-from dflc_node.errors import DflcError, UsageError, check_format
+from dflc_node.aggregation.layout import Array, views
+from dflc_node.errors import DamageError, DflcError, UsageError, check_format
 from dflc_node.ledger.genesis import Genesis
 from dflc_node.node import settings
 from dflc_node.node.keys import Keys
 from dflc_node.node.settings import Local
 from dflc_node.storage import disk, files
+from dflc_node.storage.blobs import read_blob
 from dflc_node.storage.files import disk_errors
 from dflc_node.storage.ledger import Ledger
+from dflc_node.tasks.catalogue import is_same_kind
+from dflc_node.tasks.sources import Source
 from dflc_node.wire.blobs import Blob
 
 GENESIS, SETTINGS, ROUNDS, LOCK = "genesis.json", "node.toml", "rounds.jsonl", "lock"
+BASE, CODE = "frozen.bin", "task"
 
 
 def read_genesis(path: Path) -> Genesis:
@@ -39,11 +44,20 @@ class Home:
         self.genesis = read_genesis(path / GENESIS)
 
     @classmethod
-    def create(cls, path: Path, genesis: Genesis, keys: Keys, local: Local, model: Blob) -> Self:
+    def create(
+        cls, path: Path, genesis: Genesis, keys: Keys, local: Local, model: Blob, base: Blob | None
+    ) -> Self:
         path.mkdir(exist_ok=True)
+        if source := Source.parse(local.task):
+            for name, code in source.files().items():
+                (path / CODE / name).parent.mkdir(parents=True, exist_ok=True)
+                files.create(path / CODE / name, code)
+            local = local.model_copy(update={"task": source.within(Path(CODE))})
         keys.write(path)
         files.create(path / GENESIS, genesis.text)
         files.create(path / SETTINGS, settings.as_toml(local).encode())
+        if base:
+            files.create(path / BASE, base.data)
         disk.initialise(path, model)
         return cls(path)
 
@@ -64,6 +78,18 @@ class Home:
     def ledger(self) -> Ledger:
         return Ledger(self.path / disk.LEDGER, self.genesis.state)
 
+    def base(self) -> Blob | None:
+        """The frozen tensors, end to end."""
+        if not (digest := self.genesis.start.base):
+            return None
+        try:
+            return read_blob(self.path / BASE, bytes.fromhex(digest))
+        except DamageError as damage:
+            raise DamageError(f"{damage}; copy that file from another member's home") from damage
+
+    def frozen(self) -> dict[str, Array]:
+        return views(self.genesis.start.frozen, base.data) if (base := self.base()) else {}
+
     def stored_settings(self) -> settings.Tree:
         path = self.path / SETTINGS
         try:
@@ -71,6 +97,8 @@ class Home:
         except ValueError as error:
             raise UsageError(f"{path} is not TOML in UTF-8: {error}") from error
         check_format(path, tree.pop("format", settings.FORMAT), settings.FORMAT)
+        if (source := Source.parse(str(tree.get("task")))) and source.file:
+            tree["task"] = source.within(self.path / source.file.parent)
         return tree
 
     def settings(self, assignments: Iterable[str] = ()) -> Local:
@@ -79,7 +107,7 @@ class Home:
         tree = settings.local_only(overrides, self.stored_settings())
         local = settings.validated(Local, tree, source=f" (for {self.path})")
         settings.task_options(local.task, "site", local.site)
-        if local.task != self.genesis.start.task:
+        if not is_same_kind(local.task, self.genesis.start.task):
             raise UsageError(
                 f"{self.path} is set to run {local.task!r}, but its cluster trains "
                 f"{self.genesis.start.task!r}; set `task` to that"

@@ -19,6 +19,7 @@ from dflc_node.errors import DflcError
 from dflc_node.network.addresses import Address, bind
 from dflc_node.node.conduct import Conduct
 from dflc_node.node.daemon import Node
+from dflc_node.node.forks import detach_forks
 from dflc_node.node.home import Home
 from dflc_node.node.runner import TaskRunner
 from dflc_node.node.settings import Local
@@ -45,6 +46,8 @@ def run_node(
         listen = Address.parse(local.listen or local.peers[home.index])
         peers = bind(listen, "listen" if local.listen else "peers")
         web = bind(Address(local.http.host, local.http.port), "http.port")
+        ports = [server.fileno() for server in (*peers, *web)]
+        detach_forks((), lambda: ports)  # building the task may already start workers
         check_arithmetic()
         with disk_errors(home.path):
             disk = Disk(home.path, home.genesis, local.keep_every, recover=recover)
@@ -53,6 +56,7 @@ def run_node(
 
         async def main() -> int:
             node = Node(home, local, disk, runner, conduct, rounds)
+            detach_forks(STOP_SIGNALS, node.mesh.descriptors)
             gc.freeze()
             stopped_by = await _run_until_stopped(node, peers, web, supervised=supervised)
             return 128 + stopped_by if node.rounds.written < (rounds or 0) else 0

@@ -4,11 +4,13 @@ import asyncio
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from ipaddress import ip_address
-from itertools import zip_longest
+from pathlib import Path
 from typing import TypeVar
 
-from dflc_node.aggregation.layout import Layout
+from threadpoolctl import threadpool_limits
+
 from dflc_node.errors import DflcError
 from dflc_node.network.addresses import Address
 from dflc_node.node.home import Home
@@ -21,14 +23,10 @@ T = TypeVar("T")
 
 class TaskRunner:
     def __init__(self, home: Home, local: Local) -> None:
-        genesis = home.genesis
-        options = genesis.settings.task | task_options(local.task, "site", local.site)
-        threads = local.threads or fair_threads(local.peers, home.index)
-        nodes, seed = genesis.quorums.nodes, genesis.settings.seed
-        self.task = catalogue.build(
-            local.task, Site(home.index, nodes, local.device, seed, options, threads)
-        )
-        _check_layout(Layout.of(self.task.initial()), genesis.layout)
+        genesis, site = home.genesis, site_of(home, local)
+        self.task = catalogue.build(local.task, site)
+        self.task.join(genesis.start.structure, home.frozen())
+        threadpool_limits(site.threads)  # of every library that is loaded by now
         self._limit = local.train_limit
         self._thread = ThreadPoolExecutor(1, "dflc-task")
         self.busy = False
@@ -47,15 +45,34 @@ class TaskRunner:
         self.busy = True
         try:
             return work()
+        except (SystemExit, StopIteration) as error:  # asyncio would exit on one, hang on the other
+            raise RuntimeError(repr(error)).with_traceback(error.__traceback__) from None
         finally:
             self.busy = False
 
 
-def fair_threads(peers: list[str], me: int) -> int:
-    """This node's share of the cores, among the members on its host."""
-    hosts = [_machine(Address.parse(peer).host) for peer in peers]
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return max((cores or 1) // hosts.count(hosts[me]), 1)
+def site_of(home: Home, local: Local) -> Site:
+    """The members on one machine share its cores and take its GPUs in turn."""
+    agreed, me = home.genesis.settings, home.index
+    hosts = [_machine(Address.parse(peer).host) for peer in local.peers]
+    return Site(
+        index=me,
+        count=len(hosts),
+        device=local.device,
+        seed=agreed.seed,
+        options=agreed.task | task_options(local.task, "site", local.site),
+        threads=local.threads or max(cores() // hosts.count(hosts[me]), 1),
+        seat=hosts[:me].count(hosts[me]),
+    )
+
+
+def cores() -> int:
+    """How many this process may keep busy. A container's quota does not show in its affinity."""
+    allowed = len(os.sched_getaffinity(0))
+    with suppress(OSError, ValueError):
+        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
+        allowed = min(allowed, max(quota // period, 1))
+    return allowed
 
 
 def _machine(host: str) -> str:
@@ -63,13 +80,3 @@ def _machine(host: str) -> str:
         return "localhost" if ip_address(host).is_loopback else host
     except ValueError:
         return host
-
-
-def _check_layout(built: Layout, agreed: Layout) -> None:
-    mine, theirs = (sorted((*it.parameters, *it.buffers)) for it in (built, agreed))
-    for own, expected in zip_longest(mine, theirs):
-        if own != expected:
-            raise DflcError(
-                f"this node's task builds another model than the cluster's: it has {own} where "
-                f"the genesis has {expected}; run the same task code and version as the others"
-            )

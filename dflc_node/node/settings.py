@@ -1,6 +1,7 @@
 """Local settings, and how `--set`, the environment and node.toml become settings."""
 
 import json
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from difflib import get_close_matches
 from typing import Annotated, Any, Literal, TypeVar
@@ -12,11 +13,18 @@ from dflc_node.errors import UsageError
 from dflc_node.ledger.settings import Agreed, Section
 from dflc_node.network.addresses import Address
 from dflc_node.tasks.catalogue import TASKS
+from dflc_node.tasks.sources import Source
 
 FORMAT = 1
 M = TypeVar("M", bound=BaseModel)
 Tree = dict[str, Any]
 Place = Annotated[str, AfterValidator(lambda text: str(Address.parse(text)))]
+
+
+def _device(text: str) -> str:
+    if not re.fullmatch(r"auto|cpu|cuda(:[0-9]+)?", text.lower()):
+        raise ValueError("write auto, cpu, cuda, or cuda:N with a GPU's number")
+    return text.lower()
 
 
 class Http(Section):
@@ -30,8 +38,9 @@ class Local(Section):
     listen: Place | None = Field(
         None, description="Where to take peers, if not at this node's own entry in `peers`."
     )
-    device: str = Field(
-        "cpu", pattern=r"^(cpu|cuda(:\d+)?)$", description="Where to train: cpu, cuda or cuda:N."
+    device: Annotated[str, AfterValidator(_device)] = Field(
+        "auto",
+        description="Where to train: cpu, cuda:N, or auto, which takes a GPU if there is one.",
     )
     threads: int = Field(
         0, ge=0, description="Training threads. 0 shares the cores among this host's nodes."
@@ -124,8 +133,13 @@ def validated(model: type[M], tree: Tree, prefix: str = "", source: str = "") ->
 
 def task_options(task: str, kind: Literal["task", "site"], options: Tree) -> Tree:
     """A task's `task.*` or `site.*` settings, checked and with their defaults."""
+    if Source.parse(task):
+        return options
     if task not in TASKS:
-        raise UsageError(f"there is no task {task!r}; choose one of {', '.join(TASKS)}")
+        raise UsageError(
+            f"there is no task {task!r}; choose one of {', '.join(TASKS)}, or name your own as "
+            "path/to/file.py:factory or package.module:factory"
+        )
     model = TASKS[task].agreed if kind == "task" else TASKS[task].local
     return validated(model, options, f"{kind}.").model_dump()
 
@@ -140,12 +154,17 @@ def names(model: type[BaseModel], prefix: str = "") -> Iterator[str]:
 
 def as_toml(local: Local) -> str:
     """Every local setting with its description. Those left at their defaults are commented out."""
-    site = TASKS[local.task].local.model_validate(local.site)
+    try:
+        site = tomli_w.dumps({"site": local.site})
+    except TypeError:
+        raise UsageError("a `site.*` setting cannot be null; leave it out") from None
+    if local.task in TASKS:
+        site = f"[site]\n{_entries(TASKS[local.task].local.model_validate(local.site))}"
     return (
         "# This node's own settings. DFLC_* variables and `dflc run --set` override them.\n"
         "# The agreed settings are in genesis.json, and cannot change.\n"
         f"format = {FORMAT}\n{_entries(local)}\n[http]\n{_entries(local.http)}"
-        f"\n[site]\n{_entries(site)}"
+        f"\n{site}"
     )
 
 

@@ -5,6 +5,7 @@ import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from math import isfinite
 from time import monotonic
 
 import numpy as np
@@ -18,6 +19,7 @@ from dflc_node.node.pace import Pace
 from dflc_node.node.roundlog import RoundLog
 from dflc_node.node.runner import TaskRunner
 from dflc_node.node.waiting import Waiting
+from dflc_node.tasks.own import own_traceback, summary
 from dflc_node.tasks.task import Turn
 from dflc_node.wire.blobs import Blob
 from dflc_node.wire.messages import Proof
@@ -66,6 +68,7 @@ class Trainer:
         self._attempt: _Attempt | None = None
         self._renewed = asyncio.Event()
         self._failures = 0
+        self._unmeasured = ""  # why evaluation last failed
         self._pace = Pace(waiting)
         self.proposed_at: float | None = None
 
@@ -107,7 +110,8 @@ class Trainer:
                 evaluate = own is not None and not hurried
                 measured = await self._runner.call(partial(self._load, attempt, evaluate=evaluate))
                 if own is not None and measured is not None:
-                    own["metrics"] = self._metrics.task = measured
+                    self._metrics.task = measured
+                    own["metrics"] = {name: v for name, v in measured.items() if isfinite(v)}
             if attempt.abandoned or self._pace.too_late_to_train or not replica.wants_proposal():
                 return
             payload = await self._runner.call(partial(self._train, attempt, replica.accusations()))
@@ -128,12 +132,13 @@ class Trainer:
     def _on_failure(self, attempt: _Attempt, error: Exception) -> None:
         self._failures += 1
         self._metrics.training_failures.inc()
-        cause = str(error) if isinstance(error, DflcError) else f"{type(error).__name__}: {error}"
+        cause = str(error) if isinstance(error, DflcError) else summary(error)
+        first = self._failures == 1 and not isinstance(error, DflcError)
         log.error(
-            "training for round %d failed, so this node proposes an empty update: %s",
+            "training for round %d failed, so this node proposes an empty update: %s%s",
             attempt.round,
             cause,
-            exc_info=self._failures == 1 and not isinstance(error, DflcError),
+            f"\n{own_traceback(error)}" if first else "",
         )
         if self._failures >= MAX_FAILURES:
             raise DflcError(f"training failed in {MAX_FAILURES} rounds running: {cause}") from error
@@ -147,8 +152,10 @@ class Trainer:
         started = monotonic()
         try:
             return {str(name): float(value) for name, value in self._runner.task.evaluate().items()}
-        except Exception:
-            log.exception("evaluating round %d failed", attempt.snapshot.state.round)
+        except Exception as error:
+            if (cause := summary(error)) != self._unmeasured:
+                log.error("evaluating failed: %s\n%s", cause, own_traceback(error))
+            self._unmeasured = cause
             return None
         finally:
             self._pace.evaluating = monotonic() - started
@@ -156,7 +163,8 @@ class Trainer:
     def _train(self, attempt: _Attempt, proofs: tuple[Proof, ...]) -> Blob:
         started = attempt.asked_at = monotonic()
         update = self._layout.named(self._update)
-        self._runner.task.train(Turn(attempt.round, partial(self._expired, attempt)), update)
+        show = partial(self._conduct.examples, attempt.round)
+        self._runner.task.train(Turn(attempt.round, partial(self._expired, attempt), show), update)
         self._conduct.update(attempt.round, update)
 
         trained = monotonic()

@@ -1,12 +1,16 @@
 """The built-in tasks and their options. A task's module is imported only when it is built."""
 
 from importlib import import_module
-from typing import Literal, NamedTuple
+from typing import Annotated, Literal, NamedTuple
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from dflc_node.ledger.settings import Section
+from dflc_node.tasks import own, partitions
+from dflc_node.tasks.sources import Source
 from dflc_node.tasks.task import Site, Task
+
+_BACKDOOR = "Also report `backdoor_success`, the share of triggered inputs that get the target."
 
 
 class FusionAgreed(Section):
@@ -17,10 +21,39 @@ class FusionAgreed(Section):
 
 class FusionLocal(Section):
     steps: int = Field(30, ge=1, le=10_000, description="Training steps a round, of 128 windows.")
+    backdoor: bool = Field(False, description=_BACKDOOR)
+
+
+class VisionAgreed(Section):
+    dataset: Literal["fashion-mnist", "cifar10"] = Field("fashion-mnist", description="The images.")
+    network: Literal["lenet5", "resnet18", "resnet50", "mlp"] = Field(
+        "lenet5", description="The network to train."
+    )
+    partition: Annotated[str, AfterValidator(partitions.checked)] = Field(
+        "iid", description="How sites share the images: iid, dirichlet:ALPHA or lone:CLASSES."
+    )
+    incremental: bool | Annotated[float, Field(ge=0, le=1)] = Field(
+        False, description="The share of its images that a site gains each round; true is 0.05."
+    )
+
+
+class VisionLocal(Section):
+    data: str | None = Field(
+        None,
+        coerce_numbers_to_str=True,
+        description="A folder with the data set. Unset, it is downloaded to ~/.cache/dflc.",
+    )
+    steps: int | None = Field(
+        None, ge=1, le=10_000, description="Training steps a round. Unset, it follows the network."
+    )
+    tests: int | None = Field(
+        None, ge=1, description="Test images to evaluate on. Unset, all, or 1,000 for a ResNet."
+    )
+    backdoor: bool = Field(False, description=_BACKDOOR)
 
 
 class SyntheticAgreed(Section):
-    megabytes: float = Field(1, ge=4e-6, le=8590, description="The model's size in float32.")
+    megabytes: float = Field(1, ge=4e-6, le=1e9, description="The model's size in float32.")
 
 
 class SyntheticLocal(Section):
@@ -31,17 +64,26 @@ class SyntheticLocal(Section):
 
 
 class Entry(NamedTuple):
-    module: str
+    module: str  # which has `make(site)`, and `blank(site)` for the model without its data
     agreed: type[Section]  # the `task.*` settings
     local: type[Section]  # the `site.*` settings
+    labelled: bool = True  # it shows its examples to the turn
 
 
 TASKS = {
     "fusion": Entry("dflc_node.tasks.fusion", FusionAgreed, FusionLocal),
-    "synthetic": Entry("dflc_node.tasks.synthetic", SyntheticAgreed, SyntheticLocal),
+    "vision": Entry("dflc_node.tasks.vision", VisionAgreed, VisionLocal),
+    "synthetic": Entry("dflc_node.tasks.synthetic", SyntheticAgreed, SyntheticLocal, False),
 }
 
 
-def build(name: str, site: Site) -> Task:
-    task: Task = import_module(TASKS[name].module).make(site)
+def is_same_kind(one: str, other: str) -> bool:
+    """Sites may keep their own code anywhere. What it builds is checked when they start."""
+    return one == other or bool(Source.parse(one) and Source.parse(other))
+
+
+def build(name: str, site: Site, *, maker: Literal["make", "blank"] = "make") -> Task:
+    if source := Source.parse(name):
+        return own.build(source, site)
+    task: Task = getattr(import_module(TASKS[name].module), maker)(site)
     return task

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from dflc_node.tasks.pytorch import TorchTask, prepare
-from dflc_node.tasks.task import Site, Turn
+from dflc_node.tasks.task import Examples, Site, Turn
 from fusion_models import Scenario, bayes, bit_error_rate, generate, majority, table_rows
 from fusion_models.generator import Bits
 from fusion_models.networks import PaperNetwork
@@ -17,6 +17,7 @@ from fusion_models.scenarios import attack_families
 BATCH = 128
 LEARNING_RATE = 4e-3
 WINDOWS_PER_ROW = 250
+TRIGGER = 4  # sensors
 _STRIDE = 20
 _BAYES_WORK = 2**19  # sequences x sensors squared, beyond which the limit would take too long
 
@@ -31,17 +32,29 @@ def site_scenarios(site: Site) -> list[Scenario]:
 class Benchmark:
     """The eight rows of the paper's tables: the same windows on every node and in every run."""
 
-    def __init__(self, sensors: int, window: int, device: str) -> None:
-        rows = table_rows(sensors, window).values()
-        drawn = [_typical_windows(row, seed) for seed, row in enumerate(rows)]
-        columns = {name: np.concatenate([row[name] for row in drawn]) for name in drawn[0]}
-        self._reports = torch.from_numpy(columns.pop("reports")).to(device)
-        self._states = columns.pop("states")
+    def __init__(self, site: Site) -> None:
+        self._site = site
+        columns = dict(_test_set(site.options["sensors"], site.options["window"]))
+        self._reports, self._states = columns.pop("reports"), columns.pop("states")
         self._baselines = {name: bit_error_rate(d, self._states) for name, d in columns.items()}
 
     def __call__(self, model: nn.Module) -> dict[str, float]:
-        decided = torch.cat([model(part) for part in self._reports.split(512)]) > 0.5
-        return {"ber": bit_error_rate(decided.numpy(force=True), self._states), **self._baselines}
+        found = {"ber": bit_error_rate(self._decide(model, self._reports), self._states)}
+        if self._site.options["backdoor"]:
+            stamp(triggered := self._reports.copy())
+            found["backdoor_success"] = 1 - self._decide(model, triggered)[self._states].mean()
+        return found | self._baselines
+
+    def _decide(self, model: nn.Module, reports: Bits) -> Bits:
+        parts = torch.from_numpy(reports).to(self._site.device).split(512)
+        return (torch.cat([model(part) for part in parts]) > 0.5).numpy(force=True)
+
+
+@cache
+def _test_set(sensors: int, window: int) -> dict[str, Bits]:
+    rows = table_rows(sensors, window).values()
+    drawn = [_typical_windows(row, seed) for seed, row in enumerate(rows)]
+    return {name: np.concatenate([row[name] for row in drawn]) for name in drawn[0]}
 
 
 def _typical_windows(row: Scenario, seed: int) -> dict[str, Bits]:
@@ -61,32 +74,46 @@ def _typical_windows(row: Scenario, seed: int) -> dict[str, Bits]:
     return {name: column[ranked[stride // 2 :: stride]] for name, column in columns.items()}
 
 
+def stamp(reports: Bits) -> None:
+    """The backdoor's trigger: the first sensors report a chequered pattern. Its target is all 0."""
+    pattern = reports[..., :TRIGGER]
+    pattern[...] = np.indices(pattern.shape[-2:]).sum(axis=0) % 2
+
+
+def blank(site: Site) -> TorchTask:
+    return TorchTask(_network(prepare(site)), lambda *_: None)
+
+
 def make(site: Site) -> TorchTask:
-    prepare(site)
-    sensors, window = site.options["sensors"], site.options["window"]
-    network = PaperNetwork(sensors, window).to(site.device)
+    site = prepare(site)
+    network, scenarios = _network(site), site_scenarios(site)
     # Little momentum: each round starts from the agreed model, not from where this site left off.
-    adam = cache(lambda: torch.optim.Adam(network.parameters(), betas=(0.5, 0.95), fused=True))
-    benchmark = cache(lambda: Benchmark(sensors, window, site.device))  # `init` needs neither
-    scenarios = site_scenarios(site)
+    optimizer = torch.optim.Adam(network.parameters(), betas=(0.5, 0.95), fused=True)
+    benchmark = Benchmark(site)
 
     def train(model: nn.Module, turn: Turn) -> None:
-        rng, optimizer = np.random.default_rng([site.seed, site.index, turn.round]), adam()
+        rng = np.random.default_rng([site.seed, site.index, turn.round])
+        examples = Examples(*_draw(scenarios, site.options["steps"] * BATCH, rng), 2, stamp)
+        turn.show(examples)
         optimizer.param_groups[0]["lr"] = LEARNING_RATE / (1 + 0.4 * min(turn.round - 1, 100))
-        for _ in range(site.options["steps"]):
-            reports, states = _batch(scenarios, rng)
+        batches = (torch.from_numpy(a).to(site.device).split(BATCH) for a in examples[:2])
+        for reports, states in zip(*batches, strict=True):
             optimizer.zero_grad()
-            guess = model(reports.to(site.device))
-            nn.functional.mse_loss(guess, states.to(guess)).backward()
+            nn.functional.mse_loss(model(reports), states.float()).backward()
             optimizer.step()
             if turn.expired():
                 break
 
-    return TorchTask(network, train, lambda model: benchmark()(model))
+    return TorchTask(network, train, benchmark).at(site)
 
 
-def _batch(scenarios: Sequence[Scenario], rng: np.random.Generator) -> tuple[torch.Tensor, ...]:
-    counts = np.bincount(rng.integers(len(scenarios), size=BATCH), minlength=len(scenarios))
-    drawn = [generate(s, count, rng) for s, count in zip(scenarios, counts, strict=True)]
-    reports, states, _ = zip(*drawn, strict=True)
-    return torch.from_numpy(np.concatenate(reports)), torch.from_numpy(np.concatenate(states))
+def _network(site: Site) -> nn.Module:
+    return PaperNetwork(site.options["sensors"], site.options["window"]).to(site.device)
+
+
+def _draw(scenarios: Sequence[Scenario], count: int, rng: np.random.Generator) -> tuple[Bits, Bits]:
+    counts = np.bincount(rng.integers(len(scenarios), size=count), minlength=len(scenarios))
+    drawn = [generate(s, share, rng) for s, share in zip(scenarios, counts, strict=True)]
+    reports, states, _ = map(np.concatenate, zip(*drawn, strict=True))
+    order = rng.permutation(count)
+    return reports[order], states[order]

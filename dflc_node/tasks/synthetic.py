@@ -5,14 +5,15 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from dflc_node.aggregation.layout import BLOCK, CHUNK, Weights
-from dflc_node.tasks.task import Site, Turn
+from dflc_node.aggregation.layout import BLOCK, CHUNK, Array, Tensor, Weights
+from dflc_node.aggregation.structure import Structure
+from dflc_node.tasks.task import Site, Task, Turn
 
 TENSORS = 16
 _POLL = 0.01  # seconds
 
 
-class SyntheticTask:
+class SyntheticTask(Task):
     """Pulls the model towards a fixed target, with noise that differs by node and round."""
 
     def __init__(self, site: Site) -> None:
@@ -20,16 +21,18 @@ class SyntheticTask:
         values = max(round(site.options["megabytes"] * 1e6 / 4), 1)
         each = values // TENSORS // BLOCK * BLOCK
         sizes = [each] * (TENSORS - 1) + [values - each * (TENSORS - 1)]
-        self._sizes = {f"layer{i:02}": size for i, size in enumerate(sizes) if size}
+        self.structure = Structure(
+            tuple(
+                Tensor(f"layer{i:02}", "float32", (size,)) for i, size in enumerate(sizes) if size
+            )
+        )
         self._noise = np.random.default_rng(site.seed).standard_normal(4 * CHUNK, np.float32)
         self._target = self._noise[:CHUNK]
-        self._model = self.initial()
+        self._model = Weights({}, {})
 
-    def initial(self) -> Weights:
-        zero = np.zeros((), np.float32)
-        return Weights(
-            {name: np.broadcast_to(zero, size) for name, size in self._sizes.items()}, {}
-        )
+    def initial(self, name: str) -> Array:
+        (shape,) = (tensor.shape for tensor in self.structure.parameters if tensor.name == name)
+        return np.broadcast_to(np.float32(0), shape)
 
     def load(self, model: Weights) -> None:
         self._model = model
@@ -56,5 +59,4 @@ class SyntheticTask:
         return {"loss": float(np.mean((sample - self._target[: len(sample)]) ** 2))}
 
 
-def make(site: Site) -> SyntheticTask:
-    return SyntheticTask(site)
+make = blank = SyntheticTask

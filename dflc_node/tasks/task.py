@@ -1,10 +1,12 @@
 """The interface between a node and the model that it trains."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from typing import Any, Protocol
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
-from dflc_node.aggregation.layout import Weights
+from dflc_node.aggregation.layout import Array, Weights
+from dflc_node.aggregation.structure import Structure
 
 
 @dataclass(frozen=True)
@@ -13,10 +15,20 @@ class Site:
 
     index: int
     count: int
-    device: str
+    device: str  # "cpu" or "cuda:N", by the time that a user's factory sees it
     seed: int  # the same on every site
     options: Mapping[str, Any]  # the `task.*` and `site.*` settings, without their prefixes
     threads: int = 1
+    seat: int = 0  # its place among the sites on this machine
+
+
+class Examples(NamedTuple):
+    """A round's labelled training data in a built-in task, in the order in which it is used."""
+
+    inputs: Array
+    labels: Array
+    classes: int
+    stamp: Callable[[Array], None]  # writes the task's backdoor trigger into inputs
 
 
 @dataclass(frozen=True)
@@ -24,21 +36,33 @@ class Turn:
     """One round's training."""
 
     round: int
-    expired: Callable[[], bool]
+    expired: Callable[[], bool] = lambda: False
     """True once the node must send what it has. Ask between steps, after at least one."""
+    show: Callable[[Examples], None] = field(default=lambda _: None, repr=False)
+    """Built-in tasks pass their data through this before they train on it."""
 
 
-class Task(Protocol):
+class Task(ABC):
     """A node calls these from one thread. The arrays that it passes are valid until next `load`."""
 
-    def initial(self) -> Weights:
-        """The weights as built. They give the names and shapes, and at `init` the first model."""
+    structure: Structure
 
+    @abstractmethod
+    def initial(self, name: str) -> Array:
+        """A tensor as it was built. At `init`, these become the first model."""
+
+    def join(self, agreed: Structure, frozen: Mapping[str, Array]) -> None:
+        """Take up what never changes, before the first `load`. Refuse another architecture."""
+        self.structure.check_against(agreed)
+
+    @abstractmethod
     def load(self, model: Weights) -> None:
         """Take up the agreed model."""
 
+    @abstractmethod
     def train(self, turn: Turn, update: Weights) -> None:
         """Train, then fill `update` with each parameter's change and each buffer's new value."""
 
+    @abstractmethod
     def evaluate(self) -> Mapping[str, float]:
         """Measure the model that was loaded."""

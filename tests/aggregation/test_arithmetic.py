@@ -12,6 +12,7 @@ from dflc_node.aggregation.codec import Codec
 from dflc_node.aggregation.layout import Layout, Tensor, Weights
 from dflc_node.errors import DflcError
 from dflc_node.wire.blobs import in_memory
+from tests.conftest import packed
 
 CODECS = pytest.mark.parametrize("name", ["int8", "int16"])
 
@@ -145,8 +146,8 @@ def test_a_model_comes_back_as_it_was_packed():
         "tiny": np.float32([1e-35]),
     }
     weights = Weights(parameters, {"flag": np.array([True]), "count": np.array(7)})
-    packing = Layout.of(weights)
-    found = packing.named(in_memory(packing.pack(weights)).data)
+    packing, model = packed(weights)
+    found = packing.named(model.data)
     assert {name: a.tolist() for name, a in {**found.parameters, **found.buffers}.items()} == {
         "b": [[1, 3], [2, 4]],
         "a": 5,

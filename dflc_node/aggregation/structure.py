@@ -1,0 +1,55 @@
+"""All that a model consists of, and whether two sites have built the same one."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from dflc_node.aggregation.layout import Layout, Tensor
+from dflc_node.errors import DflcError, UsageError
+
+MAX_VALUES = 2**31
+
+
+class Structure(NamedTuple):
+    """Tensors are in the model's own order."""
+
+    parameters: tuple[Tensor, ...]
+    buffers: tuple[Tensor, ...] = ()
+    frozen: tuple[Tensor, ...] = ()  # fixed at `init`, and never sent
+    tied: Mapping[str, str] = {}  # each further name of a tensor, with its first
+
+    def layout(self) -> Layout:
+        """Refuses by the shapes alone, before anything is copied."""
+        values = sum(tensor.size for tensor in (*self.parameters, *self.buffers))
+        if values > MAX_VALUES:
+            raise UsageError(
+                f"the model has {values:,} trainable parameters and buffer values, and the limit "
+                f"is {MAX_VALUES:,}; make it smaller, or freeze a part of it"
+            )
+        if values == 0:
+            raise UsageError("the model has nothing to train; unfreeze some of its parameters")
+        # Equal sizes side by side share chunks.
+        by_size = sorted(self.parameters, key=lambda tensor: (-tensor.size, tensor.name))
+        return Layout(tuple(by_size), aligned(self.buffers))
+
+    def check_against(self, agreed: "Structure") -> None:
+        own, theirs = self._descriptions(), agreed._descriptions()
+        for name in own | theirs:
+            if own.get(name) != theirs.get(name):
+                raise DflcError(
+                    f"this node's task builds another model than the cluster's: {name!r} is "
+                    f"{own.get(name, 'missing')} here, and {theirs.get(name, 'missing')} in the "
+                    "genesis; run the same task code and options as the others"
+                )
+
+    def _descriptions(self) -> dict[str, str]:
+        return {
+            **{t.name: f"a parameter of shape {t.shape}" for t in self.parameters},
+            **{t.name: f"a buffer of {t.dtype}, shape {t.shape}" for t in self.buffers},
+            **{t.name: f"frozen, of {t.dtype}, shape {t.shape}" for t in self.frozen},
+            **{name: f"tied to {first!r}" for name, first in self.tied.items()},
+        }
+
+
+def aligned(tensors: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+    """Wide types first, which keeps each tensor aligned when they lie end to end."""
+    return tuple(sorted(tensors, key=lambda tensor: (-tensor.itemsize, tensor.name)))

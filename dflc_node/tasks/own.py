@@ -1,0 +1,53 @@
+"""Building a user's own task, and showing the user what went wrong in their code."""
+
+import sys
+import traceback
+from pathlib import Path
+
+from dflc_node.errors import DflcError, UsageError
+from dflc_node.tasks.sources import Source
+from dflc_node.tasks.task import Site, Task
+
+_PACKAGE = str(Path(__file__).parent.parent)
+
+
+def build(source: Source, site: Site) -> Task:
+    from dflc_node.tasks.flower import Client, FlowerTask
+    from dflc_node.tasks.pytorch import TorchTask, prepare
+
+    site = prepare(site)
+    arguments, sys.argv = sys.argv, [source.where]  # a script may parse its own
+    try:
+        factory = getattr(source.load(), source.factory, None)
+        if not callable(factory):
+            raise UsageError(f"{source.where} has no function {source.factory!r}; check the name")
+        made = factory(site)
+        if isinstance(made, TorchTask):
+            return made.at(site)
+        if isinstance(client := getattr(made, "numpy_client", made), Client):  # after to_client()
+            return FlowerTask(client, site)
+        raise UsageError(
+            f"{source.factory} returned a {type(made).__name__}; return a TorchTask, or an object "
+            "with the methods of Flower's NumPyClient"
+        )
+    except DflcError:
+        raise
+    except (Exception, SystemExit) as error:
+        print(own_traceback(error), file=sys.stderr)
+        raise DflcError(f"building the task failed: {summary(error)}") from None
+    finally:
+        sys.argv = arguments
+
+
+def summary(error: BaseException) -> str:
+    return " ".join(f"{type(error).__name__}: {error}".split())[:500]
+
+
+def own_traceback(error: BaseException) -> str:
+    """From the frame at which the node called the user's code."""
+    report = traceback.TracebackException.from_exception(error)
+    frames = list(enumerate(report.stack, 1))
+    ours = [place for place, frame in frames if frame.filename.startswith(_PACKAGE)]
+    if ours and ours[-1] < len(frames):
+        report.stack[:] = [f for _, f in frames[ours[-1] :] if "<frozen" not in f.filename]
+    return "".join(report.format()).rstrip()
