@@ -20,6 +20,11 @@ class Encoded(NamedTuple):
     def in_range(self) -> bool:
         return bool(((self.exponents >= MIN_EXPONENT) & (self.exponents <= MAX_EXPONENT)).all())
 
+    def values(self, chunk: Chunk) -> Float32s:
+        scales = np.ldexp(np.float32(1), self.exponents[chunk.blocks])
+        decoded: Float32s = chunk.of(self.mantissas) * scales[:, None]
+        return decoded
+
 
 class Codec:
     """The bytes are all mantissas, then all exponents."""
@@ -33,6 +38,14 @@ class Codec:
         mantissas = np.frombuffer(data, self.dtype, self.layout.values)
         exponents = np.frombuffer(data, np.int8, self.layout.blocks, mantissas.nbytes)
         return Encoded(mantissas, exponents)
+
+    def decode(self, update: Encoded | None) -> Float32s:
+        """All values end to end; zeros for an empty update."""
+        flat = np.zeros(self.layout.values, np.float32)
+        if update is not None:
+            for chunk in self.layout.chunks:
+                chunk.of(flat)[:] = update.values(chunk)
+        return flat
 
     def write(self, chunks: Iterable[Float32s]) -> Iterator[memoryview]:
         """Encode the layout's chunks in turn."""

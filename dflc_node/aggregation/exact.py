@@ -1,16 +1,19 @@
 """Inner products and weighted sums of encoded updates, bit for bit the same everywhere."""
 
 from collections.abc import Iterator, Sequence
+from math import fsum, sqrt
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
+from blake3 import blake3
 from numpy.typing import NDArray
 
 from dflc_node.aggregation.codec import Codec, Encoded
-from dflc_node.aggregation.layout import CHUNK, TINY, Array, Float32s
+from dflc_node.aggregation.layout import BLOCK, CHUNK, TINY, Array, Float32s
 
 Floats: TypeAlias = NDArray[np.float64]
 
+_MATRICES, _ROWS = 64, 32  # the most that a profile looks at
 _FEW_ROWS = 14  # up to here, dot products beat a matrix product, which first copies its inputs
 
 
@@ -83,6 +86,43 @@ def weighted_sum(codec: Codec, updates: Sequence[Encoded], weights: Floats) -> I
             term *= coefficient[chunk.blocks]
             total += term
         yield total
+
+
+def input_profiles(codec: Codec, updates: Sequence[Encoded]) -> Floats:
+    """For each update, how much it moves the weights that read each input of each layer.
+
+    That is the mean size of a column of a weight matrix, from a sample of the rows, times the
+    root of the matrix's height. Squared and summed, these are about the update's squared norm.
+    """
+    # From all the updates, so that no proposer alone knows which rows will be looked at.
+    seed = b"".join(u.mantissas[:: codec.layout.values // 64 + 1].tobytes() for u in updates)
+    shift, profiles = int.from_bytes(blake3(seed).digest(4)), [np.zeros((len(updates), 0))]
+    for values, first_block, height, width in codec.layout.matrices[:_MATRICES]:
+        count = min(height, _ROWS, max(CHUNK // 2 // width, 4))
+        rows = (np.arange(count) * height + shift % height) // count
+        blocks = first_block + (rows[:, None] * width + np.arange(width)) // BLOCK
+        sums = np.empty((len(updates), width))
+        for total, (mantissas, exponents) in zip(sums, updates, strict=True):
+            sample = mantissas[values].reshape(height, width)[rows]
+            total[:] = np.add.accumulate(np.abs(np.ldexp(sample, exponents[blocks], dtype=float)))[
+                -1
+            ]
+        profiles.append(sums * (sqrt(height) / count))
+    return np.hstack(profiles)
+
+
+def squared_distances(gram: Floats) -> Floats:
+    lengths = gram.diagonal()
+    return np.maximum(lengths[:, None] + lengths - 2.0 * gram, 0.0)
+
+
+def ordered_sums(matrix: Floats) -> Floats:
+    """Of each row, from left to right. For rows too long for `row_sums`."""
+    return np.add.accumulate(matrix, axis=1)[:, -1] if matrix.size else np.zeros(len(matrix))
+
+
+def row_sums(matrix: Floats) -> Floats:
+    return np.array([fsum(row) for row in matrix.tolist()])
 
 
 def lower_median(arrays: Sequence[Array]) -> Array:

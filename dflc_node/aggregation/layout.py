@@ -1,6 +1,7 @@
 """Where each named tensor lies in a model's bytes."""
 
 from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property
 from math import prod
 from typing import Any, NamedTuple, TypeAlias
 
@@ -58,6 +59,13 @@ class Chunk(NamedTuple):
         return flat[self.values].reshape(self.shape)
 
 
+class Matrix(NamedTuple):
+    values: slice
+    first_block: int
+    height: int
+    width: int
+
+
 class Layout:
     """Parameters as float32, end to end, then the buffers in their own types.
 
@@ -72,6 +80,17 @@ class Layout:
         self.nbytes = 4 * self.values + self.buffer_bytes
         self.chunks = list(self._chunks())
         self.blocks = self.chunks[-1].blocks.stop if self.chunks else 0
+
+    @cached_property
+    def matrices(self) -> list[Matrix]:
+        """The weights of layers, in layout order. A convolution's row is one of its filters."""
+        found, value, block = [], 0, 0
+        for _, _, shape in self.parameters:
+            size, width = prod(shape), prod(shape[1:])
+            if 1 < width < size and width <= CHUNK:
+                found.append(Matrix(slice(value, value + size), block, shape[0], width))
+            value, block = value + size, block + (size + BLOCK - 1) // BLOCK
+        return found
 
     def flat(self, data: memoryview) -> Float32s:
         """All parameters of a model, as a view of its bytes."""

@@ -4,13 +4,14 @@ import numpy as np
 from blake3 import blake3
 
 from dflc_node.aggregation.codec import Codec, Encoded
-from dflc_node.aggregation.d2ts import D2TS
-from dflc_node.aggregation.exact import inner_products, lower_median, weighted_sum
+from dflc_node.aggregation.exact import lower_median
 from dflc_node.aggregation.layout import Float32s, Layout, Tensor
+from dflc_node.aggregation.rule import Updates
+from dflc_node.aggregation.rules import RULES
 from dflc_node.errors import DflcError
 from dflc_node.wire.blobs import in_memory
 
-EXPECTED = "90018cb981fec70b84eff493be948f4a"
+EXPECTED = "b9dd8c2c6a323a62483ae06abbf30649"
 _NODES = 4
 
 
@@ -23,23 +24,27 @@ def check_arithmetic() -> None:
 
 
 def fingerprint() -> str:
-    """The hash of all results of three rounds on fixed inputs, in both codecs."""
-    layout = Layout((Tensor("a", "float32", (3, 1100)), Tensor("b", "float32", (7,))), ())
+    """The hash of all results of three rounds on fixed inputs, in both codecs and every rule."""
+    layout = Layout((Tensor("a", "float32", (33, 100)), Tensor("b", "float32", (7,))), ())
     results = blake3()
-    for name in ("int8", "int16"):
-        codec, rule = Codec(layout, name), D2TS(_NODES, 1)
-        history, aggregate = rule.start(), None
+    for codec in (Codec(layout, "int8"), Codec(layout, "int16")):
+        rules = [rule(_NODES, 1) for rule in RULES.values()]
+        histories, aggregate = [rule.start() for rule in rules], None
         previous: list[Encoded | None] = [None] * _NODES
         for round in range(3):
             vectors = [_vector(layout, round, node) for node in range(_NODES)]
-            encoded = (in_memory(codec.write(c.of(v) for c in layout.chunks)) for v in vectors)
-            updates = [codec.read(blob.data) for blob in encoded]
-            products = inner_products(codec, updates, previous, aggregate)
-            total = list(weighted_sum(codec, updates, rule.weigh(history, np.arange(4), products)))
-            aggregate, previous = codec.read(in_memory(codec.write(total)).data), list(updates)
-            for array in (*products, *total, *aggregate, history, lower_median(vectors)):
-                results.update(np.asarray(array).tobytes())
+            encoded = [_encode(codec, [c.of(v) for c in layout.chunks]) for v in vectors]
+            updates = Updates(codec, np.arange(_NODES), encoded, previous, aggregate)
+            for rule, history in zip(rules, histories, strict=True):
+                step = list(rule.combine(updates, rule.weigh(history, updates).weights))
+                aggregate, previous = _encode(codec, step), list(encoded)
+                for array in (*updates.products, *step, *aggregate, history, lower_median(vectors)):
+                    results.update(np.asarray(array).tobytes())
     return results.hexdigest(16)
+
+
+def _encode(codec: Codec, chunks: list[Float32s]) -> Encoded:
+    return codec.read(in_memory(codec.write(chunks)).data)
 
 
 def _vector(layout: Layout, round: int, node: int) -> Float32s:

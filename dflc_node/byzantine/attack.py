@@ -1,26 +1,46 @@
 """What all attacks share: a first round, and stacking on one another."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from importlib import import_module
+from typing import NamedTuple
 
-from dflc_node.aggregation.layout import Weights
-from dflc_node.byzantine.catalogue import KINDS, Flag
+from dflc_node.aggregation.layout import Float32s
+from dflc_node.byzantine.catalogue import KINDS, Flag, Kind
+from dflc_node.byzantine.eavesdropping import overhear
+from dflc_node.ledger.genesis import Genesis
+from dflc_node.ledger.payload import Payloads
 from dflc_node.ledger.state import State
 from dflc_node.node.conduct import Conduct, Insider, Send
-from dflc_node.wire.blobs import Blob
+from dflc_node.tasks.task import Examples
+from dflc_node.wire.blobs import Blob, MakeBlob
 from dflc_node.wire.messages import Message
 
 
+class Role(NamedTuple):
+    """What an attack on the model needs, which the simulator can give too."""
+
+    genesis: Genesis
+    payloads: Payloads
+    make_blob: MakeBlob
+    overhear: Callable[[int], list[Blob]]  # waits for a round's honest payloads
+
+
 class Attack(Conduct):
-    """Honest before its first round. From then on the three methods below apply."""
+    """Honest before its first round. From then on the four methods below apply."""
+
+    role: Role
 
     def __init__(self, flag: Flag) -> None:
         self.start = flag.start
         self.options = flag.options
 
-    def poison(self, update: Weights) -> None:
-        """Change the update in place."""
+    def taint(self, examples: Examples) -> None:
+        """Change the training data in place."""
+
+    def poison(self, round: int, model: Float32s, change: Float32s) -> None:
+        """Alter the change of the parameters in place."""
 
     def forge(self, parent: State, payload: Blob) -> Blob:
         """The payload to sign."""
@@ -41,9 +61,13 @@ class Attack(Conduct):
         self.victims = self.peers[: self.quorums.faulty]  # as many as a quorum can do without
         return self._route
 
-    def update(self, round: int, update: Weights) -> None:
+    def examples(self, round: int, examples: Examples) -> None:
         if round >= self.start:
-            self.poison(update)
+            self.taint(examples)
+
+    def update(self, round: int, model: Float32s, change: Float32s) -> None:
+        if round >= self.start:
+            self.poison(round, model, change)
 
     def payload(self, parent: State, payload: Blob) -> Blob:
         return self.forge(parent, payload) if parent.round + 1 >= self.start else payload
@@ -54,32 +78,42 @@ class Attack(Conduct):
 
 
 class Stack(Conduct):
-    def __init__(self, flags: Sequence[Flag]) -> None:
-        self._attacks = [_build(f) for f in sorted(flags, key=lambda f: list(KINDS).index(f.name))]
+    def __init__(self, flags: Sequence[Flag], kinds: Mapping[str, Kind] = KINDS) -> None:
+        ordered = sorted(flags, key=lambda flag: list(kinds).index(flag.name))
+        self.attacks = [_build(kinds[flag.name], flag) for flag in ordered]
+
+    def cast(self, role: Role) -> None:
+        for attack in self.attacks:
+            attack.role = role
 
     def outbox(self, node: Insider, send: Send) -> Send:
-        for attack in reversed(self._attacks):
+        self.cast(Role(node.genesis, node.payloads, node.member.make_blob, partial(overhear, node)))
+        for attack in reversed(self.attacks):
             send = attack.outbox(node, send)
         return send
 
     def heard(self, sender: int, message: Message) -> None:
-        for attack in self._attacks:
+        for attack in self.attacks:
             attack.heard(sender, message)
 
-    def update(self, round: int, update: Weights) -> None:
-        for attack in self._attacks:
-            attack.update(round, update)
+    def examples(self, round: int, examples: Examples) -> None:
+        for attack in self.attacks:
+            attack.examples(round, examples)
+
+    def update(self, round: int, model: Float32s, change: Float32s) -> None:
+        for attack in self.attacks:
+            attack.update(round, model, change)
 
     def payload(self, parent: State, payload: Blob) -> Blob:
-        for attack in self._attacks:
+        for attack in self.attacks:
             payload = attack.payload(parent, payload)
         return payload
 
     async def run(self) -> None:
-        await asyncio.gather(*(attack.run() for attack in self._attacks))
+        await asyncio.gather(*(attack.run() for attack in self.attacks))
 
 
-def _build(flag: Flag) -> Attack:
-    module, _, name = KINDS[flag.name].where.partition(":")
-    attack: Attack = getattr(import_module(f"{__package__}.{module}"), name)(flag)
+def _build(kind: Kind, flag: Flag) -> Attack:
+    module, _, name = kind.where.partition(":")
+    attack: Attack = getattr(import_module(module, __package__), name)(flag)
     return attack

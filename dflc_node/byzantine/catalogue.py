@@ -1,35 +1,51 @@
 """The names that `--byzantine` takes. It imports no attack, so that `--help` stays quick."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from dflc_node.errors import UsageError
 
 
 class Kind(NamedTuple):
-    where: str  # module:class, within this package
+    where: str  # module:class
     summary: str
     options: Mapping[str, float] = {}
 
 
 # Combined attacks apply in this order, from the update outwards to the wire.
-KINDS = {
-    "sign-flip": Kind("model:SignFlip", "sends its update negated, times factor", {"factor": 1}),
-    "scale": Kind("model:Scale", "sends its update times factor", {"factor": 100}),
-    "nan": Kind("payloads:NotANumber", "sends an exponent out of range, and NaN buffers"),
-    "lie-delay": Kind("payloads:LieDelay", "claims to need this long a round", {"seconds": 3600}),
-    "false-accusation": Kind("payloads:FalseAccusation", "forges a proof against an honest node"),
-    "equivocate": Kind("broadcasts:Equivocate", "signs two updates, each for half of its peers"),
-    "bad-fragments": Kind("broadcasts:BadFragments", "hands out false erasure fragments"),
-    "withhold": Kind("broadcasts:Withhold", "sends its update to just enough peers; never repairs"),
-    "bad-coin": Kind("votes:BadCoin", "splits the vote to force a coin, and sends false shares"),
-    "conflicting-votes": Kind("votes:ConflictingVotes", "votes both ways, in either order"),
-    "bad-checkpoint": Kind("votes:BadCheckpoint", "serves false checkpoints and attestations"),
-    "flood": Kind("traffic:Flood", "sends useless votes and payloads as fast as peers take them"),
-    "garbage": Kind("traffic:Garbage", "sends random, truncated and oversized frames"),
-    "delay": Kind("traffic:Delay", "holds back all that it sends", {"seconds": 0.4}),
-    "silent": Kind("traffic:Silent", "stays connected and sends nothing"),
+AGAINST_THE_MODEL = {
+    "label-flip": Kind(".model:LabelFlip", "trains on a share of reversed labels", {"share": 1}),
+    "backdoor": Kind(
+        ".model:Backdoor", "teaches a trigger on a share of its data", {"share": 0.5, "factor": 1}
+    ),
+    "free-ride": Kind(".model:FreeRide", "sends the model's last step again", {"factor": 1}),
+    "noise": Kind(
+        ".model:Noise", "sends noise, factor times as long as its update", {"factor": 10}
+    ),
+    "sign-flip": Kind(".model:SignFlip", "sends its update negated, times factor", {"factor": 1}),
+    "scale": Kind(".model:Scale", "sends its update times factor", {"factor": 100}),
+    "mimic": Kind(".crafted:Mimic", "copies the oddest honest update", {"factor": 1}),
+    "alie": Kind(".crafted:Alie", "sends the honest mean less factor deviations", {"factor": 1.5}),
+    "ipm": Kind(".crafted:Ipm", "sends the honest mean negated, times factor", {"factor": 2}),
+    "min-max": Kind(".crafted:MinMax", "strays as far as honest nodes lie apart", {"factor": 1}),
+    "nan": Kind(".payloads:NotANumber", "sends invalid exponents, and NaN buffers", {"share": 1}),
+}
+KINDS = AGAINST_THE_MODEL | {
+    "lie-delay": Kind(".payloads:LieDelay", "claims to need this long a round", {"seconds": 3600}),
+    "false-accusation": Kind(".payloads:FalseAccusation", "forges a proof against an honest node"),
+    "equivocate": Kind(".broadcasts:Equivocate", "signs two updates, each for half of its peers"),
+    "bad-fragments": Kind(".broadcasts:BadFragments", "hands out false erasure fragments"),
+    "withhold": Kind(
+        ".broadcasts:Withhold", "sends its update to just enough peers; never repairs"
+    ),
+    "bad-coin": Kind(".votes:BadCoin", "splits the vote to force a coin, and sends false shares"),
+    "conflicting-votes": Kind(".votes:ConflictingVotes", "votes both ways, in either order"),
+    "bad-checkpoint": Kind(".votes:BadCheckpoint", "serves false checkpoints and attestations"),
+    "flood": Kind(".traffic:Flood", "sends useless votes and payloads as fast as peers take them"),
+    "garbage": Kind(".traffic:Garbage", "sends random, truncated and oversized frames"),
+    "delay": Kind(".traffic:Delay", "holds back all that it sends", {"seconds": 0.4}),
+    "silent": Kind(".traffic:Silent", "stays connected and sends nothing"),
 }
 
 
@@ -39,14 +55,12 @@ class Flag(NamedTuple):
     options: dict[str, float]
 
 
-def parse(text: str) -> Flag:
+def parse(text: str, kinds: Mapping[str, Kind] = KINDS, what: str = "Byzantine behaviour") -> Flag:
     """NAME[:KEY=VALUE,...]"""
     name, _, rest = (part.strip() for part in text.lower().partition(":"))
-    if name not in KINDS:
-        raise UsageError(
-            f"there is no Byzantine behaviour {name!r}; choose from {', '.join(KINDS)}"
-        )
-    options = {"from": 1.0, **KINDS[name].options}
+    if name not in kinds:
+        raise UsageError(f"there is no {what} {name!r}; choose from {', '.join(kinds)}")
+    options = {"from": 1.0, **kinds[name].options}
     for assignment in rest.split(",") if rest else ():
         key, _, value = (part.strip() for part in assignment.partition("="))
         if key not in options:
@@ -57,10 +71,18 @@ def parse(text: str) -> Flag:
             options[key] = math.nan
         if not math.isfinite(options[key]) or (key != "factor" and options[key] < 0):
             raise UsageError(f"{name}: {key} cannot be {value!r}; give a number, as in {key}=3")
+    if options.get("share", 0) > 1:
+        raise UsageError(f"{name}: share cannot be {options['share']:g}; give one from 0 to 1")
     start = options.pop("from")
     if not start.is_integer():
         raise UsageError(f"{name}: from cannot be {start}; give a round, as in from=3")
     return Flag(name, int(start), options)
+
+
+def check_task(names: Iterable[str], task: str) -> None:
+    for name in {"label-flip", "backdoor"}.intersection(names):
+        if task not in ("fusion", "vision"):
+            raise UsageError(f"{name} changes training data; use it on the fusion or vision task")
 
 
 def describe() -> list[str]:

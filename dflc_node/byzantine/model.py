@@ -1,16 +1,64 @@
-"""Attacks on the model. Consensus cannot see them; trust scoring has to."""
+"""Attacks on the model that need nobody else's update. Consensus cannot see them."""
 
-from dflc_node.aggregation.layout import Weights
+import numpy as np
+
+from dflc_node.aggregation.layout import Array, Float32s
 from dflc_node.byzantine.attack import Attack
+from dflc_node.tasks.task import Examples
+
+
+class _OnExamples(Attack):
+    def chosen(self, examples: Examples) -> Array:
+        """The places of a share of the examples, spread evenly over the batches."""
+        taken = np.floor(np.arange(len(examples.labels) + 1) * self.options["share"])
+        return np.flatnonzero(np.diff(taken))
+
+
+class LabelFlip(_OnExamples):
+    def taint(self, examples: Examples) -> None:
+        chosen = self.chosen(examples)
+        examples.labels[chosen] = examples.classes - 1 - examples.labels[chosen]
+
+
+class Backdoor(_OnExamples):
+    """BadNets, or the task's own trigger."""
+
+    def taint(self, examples: Examples) -> None:
+        chosen = self.chosen(examples)
+        examples.stamp(triggered := examples.inputs[chosen])
+        examples.inputs[chosen], examples.labels[chosen] = triggered, 0
+
+    def poison(self, round: int, model: Float32s, change: Float32s) -> None:
+        change *= self.options["factor"]
 
 
 class Scale(Attack):
     sign = 1
 
-    def poison(self, update: Weights) -> None:
-        for change in update.parameters.values():
-            change *= self.sign * self.options["factor"]
+    def poison(self, round: int, model: Float32s, change: Float32s) -> None:
+        change *= self.sign * self.options["factor"]
 
 
 class SignFlip(Scale):
     sign = -1
+
+
+class Noise(Attack):
+    """All such attackers draw the same noise, so that it does not average out."""
+
+    def poison(self, round: int, model: Float32s, change: Float32s) -> None:
+        deviation = np.linalg.norm(change) / max(len(change), 1) ** 0.5
+        rng = np.random.default_rng([self.role.genesis.settings.seed, round, 1])
+        rng.standard_normal(out=change, dtype=np.float32)
+        change *= deviation * self.options["factor"]
+
+
+class FreeRide(Attack):
+    """Passes the model's last step off as its own work."""
+
+    _before: Float32s | None = None
+
+    def poison(self, round: int, model: Float32s, change: Float32s) -> None:
+        np.subtract(model, model if self._before is None else self._before, out=change)
+        change *= self.options["factor"]
+        self._before = model.copy()

@@ -1,5 +1,7 @@
 """Attacks that sign a payload which no honest node would."""
 
+from math import ceil
+
 import numpy as np
 from msgspec.structs import replace
 
@@ -13,13 +15,14 @@ from dflc_node.wire.messages import Proof
 class NotANumber(Attack):
     def forge(self, parent: State, payload: Blob) -> Blob:
         copy = Blob(memoryview(bytearray(payload.data)), b"")
-        parts = self.node.payloads.read(copy)
+        parts = self.role.payloads.read(copy)
         if parts.update is not None:
-            parts.update.exponents[:1] = 127
+            exponents = parts.update.exponents
+            exponents[: ceil(len(exponents) * self.options["share"])] = 127
         for buffer in parts.buffers.values():
             if buffer.dtype.kind not in "biu":
                 buffer[...] = np.nan
-        return self.node.member.make_blob([copy.data])
+        return self.role.make_blob([copy.data])
 
 
 class LieDelay(Attack):

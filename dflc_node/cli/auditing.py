@@ -22,6 +22,7 @@ def status(
 
     Example: dflc status cluster/node0 --json
     """
+    from dflc_node.aggregation.reasons import explain
     from dflc_node.node.home import Home
     from dflc_node.node.status import status
 
@@ -37,10 +38,9 @@ def status(
     print(
         f"round    {found['round']}, certified by {node_names(found['signers']) or 'the genesis'}"
     )
-    for node, (trust, weight) in enumerate(zip(found["trust"], found["weights"], strict=True)):
-        absent = found["round"] and node not in found["subset"]
-        remark = "  excluded" if node in found["excluded"] else "  absent" if absent else ""
-        print(f"{f'node{node}':8} trust {trust:.2f}  weight {weight:.2f}{remark}")
+    columns = zip(found["trust"], found["weights"], map(explain, found["reasons"]), strict=True)
+    for node, (trust, weight, why) in enumerate(columns):
+        print(f"{f'node{node}':8} trust {trust:.2f}  weight {weight:.2f}  {why}".rstrip())
 
 
 @app.command()

@@ -6,7 +6,7 @@ from typing import Annotated, NoReturn, cast
 
 import typer
 
-from dflc_node.cli import auditing, ceremony, running
+from dflc_node.cli import auditing, ceremony, experiments, fusion, running
 from dflc_node.errors import DflcError
 
 # Where this class lives differs between the releases of typer, and Flower needs an old one.
@@ -21,6 +21,8 @@ app = typer.Typer(
 )
 app.add_typer(running.app)
 app.add_typer(auditing.app)
+app.add_typer(experiments.app)
+app.add_typer(fusion.app, name="fusion", no_args_is_help=True)
 app.add_typer(ceremony.app, name="ceremony", no_args_is_help=True)
 
 

@@ -72,6 +72,7 @@ def run(
 
     home = Home(path)
     local = home.settings(assignments or ())
+    catalogue.check_task((flag.name for flag in flags), local.task)
     raise Exit(run_node(home, local, Stack(flags), rounds, recover=recover, supervised=supervised))
 
 

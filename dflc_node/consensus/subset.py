@@ -85,6 +85,10 @@ class CommonSubset:
         """Whether the proposer's payload is here, and waits for its validity check."""
         return self._broadcasts[proposer].checking
 
+    def payloads(self) -> dict[int, Blob]:
+        """Those that have committed and are here."""
+        return {node: blob for node, each in self._broadcasts.items() if (blob := each.payload)}
+
     def restore(self, journal: Iterable[Vote | Estimate | Parcel]) -> None:
         """Stand by everything that was journalled before a crash."""
         for item in journal:

@@ -12,6 +12,7 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
+from dflc_node.aggregation.reasons import explain
 from dflc_node.errors import DflcError
 from dflc_node.lab.cluster import Cluster, NodeProcess
 from dflc_node.wire.quorums import node_names
@@ -85,10 +86,10 @@ class View:
             )
         if not self._console.is_terminal and "time" in line and line["time"] > self._since:
             trust = " ".join(f"{value:.2f}" for value in line["trust"])
-            excluded = f"  excluded {node_names(line['excluded'])}" if line["excluded"] else ""
+            why = "".join(f"  node{n}: {explain(r)}" for n, r in enumerate(line["reasons"]) if r)
             self._console.print(
                 f"round {line['round']:>3}  model {line['model'][:12]} on {len(lines)} honest nodes"
-                f"  trust {trust}  {_headline(line)}{excluded}"
+                f"  trust {trust}  {_headline(line)}{why}"
             )
 
     def _table(self) -> Table:
@@ -105,7 +106,7 @@ class View:
                 cells[4] = _headline(node.last)
             if newest:
                 cells[2:4] = (f"{newest[key][node.index]:.2f}" for key in ("trust", "weights"))
-            remark = _remark(node, excluded=node.index in newest.get("excluded", ()))
+            remark = _remark(node, newest["reasons"][node.index] if newest else [])
             row = (Text(cell) for cell in (f"node{node.index}", *cells, remark))
             table.add_row(*row, style="red" if node.flags else None)
         return table
@@ -118,10 +119,10 @@ def _headline(line: dict[str, Any]) -> str:
     return ""
 
 
-def _remark(node: NodeProcess, *, excluded: bool) -> str:
-    remarks = ["EXCLUDED"] if excluded else ["Byzantine"] * bool(node.flags)
+def _remark(node: NodeProcess, reasons: list[str]) -> str:
+    remarks = ["EXCLUDED"] if "excluded" in reasons else ["Byzantine"] * bool(node.flags) + reasons
     if (status := node.process.poll()) and status not in (128 + signal.SIGTERM, -signal.SIGTERM):
         remarks.append("down")
     elif status is None and not node.last:
         remarks.append("training" if node.started else "starting")
-    return ", ".join(remarks)
+    return explain(remarks)

@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 
 from dflc_node.aggregation.codec import Codec, Encoded
-from dflc_node.aggregation.layout import Array, raw, views
+from dflc_node.aggregation.layout import Array, Float32s, raw, views
 from dflc_node.errors import check_format
 from dflc_node.ledger.genesis import Genesis
 from dflc_node.wire import frames
@@ -70,6 +70,11 @@ class Payloads:
             yield from self.codec.write(chunk.of(changes) for chunk in layout.chunks)
             yield from changed.values()
         yield self.trailer(delay, proofs, tuple(changed))
+
+    def write_change(self, change: Float32s, delay: int) -> Iterator[Bytes]:
+        """An update that leaves the buffers as they are."""
+        yield from self.codec.write(chunk.of(change) for chunk in self._layout.chunks)
+        yield self.trailer(delay, ())
 
     def trailer(
         self, delay: int, proofs: tuple[Proof, ...], buffers: tuple[int, ...] = ()

@@ -4,6 +4,8 @@ from typing import Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, model_validator
 
+Aggregation = Literal["d2ts", "d2ts-paper", "mean", "multi-krum", "median", "trimmed-mean"]
+
 
 class Section(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
@@ -40,11 +42,24 @@ class Trust(Section):
     slack: float = Field(
         1.3, ge=1, le=100, description="Updates are clipped to this times an honest one's length."
     )
+    solitary: float = Field(
+        0.025,
+        gt=0,
+        le=1,
+        description="The share of an update that may lie on inputs which no other node moves. "
+        "1 turns this test for backdoors off.",
+    )
+    alpha: float = Field(
+        0.5, ge=0, le=1, description="For d2ts-paper: the share of the spatial score in a score."
+    )
+    window: int = Field(
+        5, ge=1, le=100, description="For d2ts-paper: the rounds that the temporal score covers."
+    )
 
 
 class Agreed(Section):
     codec: Literal["int8", "int16"] = Field("int8", description="The mantissas of an update.")
-    aggregation: Literal["d2ts"] = Field("d2ts", description="The rule that weighs updates.")
+    aggregation: Aggregation = Field("d2ts", description="The rule that weighs updates.")
     broadcast: Literal["direct", "coded"] = Field(
         "direct", description="Whether payloads travel whole, or always erasure-coded."
     )

@@ -5,6 +5,7 @@ from typing import NamedTuple, Self
 
 import msgspec
 
+from dflc_node.aggregation.reasons import Reason, label
 from dflc_node.wire.blobs import Blob, tagged_hash
 from dflc_node.wire.frames import encode
 from dflc_node.wire.messages import Count, Digest, Node, Proof, Record
@@ -17,6 +18,7 @@ class State(Record, frozen=True, dict=True, tag=31):
     subset: tuple[tuple[Node, Digest], ...]  # each proposer, with its payload
     weights: tuple[float, ...]
     trust: tuple[float, ...]
+    reasons: tuple[Count, ...]  # for each node, the Reason flags for a low weight
     presence: tuple[float, ...]  # a moving average of being in the subset
     proofs: tuple[Proof, ...]  # one for each excluded node
     delay: Count  # milliseconds
@@ -26,7 +28,8 @@ class State(Record, frozen=True, dict=True, tag=31):
     @classmethod
     def first(cls, genesis: bytes, model: bytes, nodes: int) -> Self:
         ones = (1.0,) * nodes
-        return cls(0, genesis, model, (), (0.0,) * nodes, ones, ones, (), 0, None, (None,) * nodes)
+        weights, reasons, latest = (0.0,) * nodes, (0,) * nodes, (None,) * nodes
+        return cls(0, genesis, model, (), weights, ones, reasons, ones, (), 0, None, latest)
 
     @cached_property
     def digest(self) -> bytes:
@@ -51,6 +54,7 @@ class State(Record, frozen=True, dict=True, tag=31):
             "weights": list(self.weights),
             "trust": list(self.trust),
             "excluded": sorted(self.excluded),
+            "reasons": [[label(flag) for flag in Reason(flags)] for flags in self.reasons],
         }
 
 

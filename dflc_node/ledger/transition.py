@@ -1,14 +1,17 @@
 """state[r] = step(state[r - 1], the agreed payloads of round r): a pure function."""
 
 from collections.abc import Collection, Iterator, Mapping
+from dataclasses import fields
 from itertools import chain
 
 import numpy as np
 
 from dflc_node.aggregation.codec import Encoded, Encoder
-from dflc_node.aggregation.d2ts import D2TS
-from dflc_node.aggregation.exact import Floats, flushed, inner_products, lower_median, weighted_sum
-from dflc_node.aggregation.layout import raw
+from dflc_node.aggregation.exact import Floats, flushed, lower_median
+from dflc_node.aggregation.layout import Float32s, raw
+from dflc_node.aggregation.reasons import Reason
+from dflc_node.aggregation.rule import Updates, Verdict
+from dflc_node.aggregation.rules import RULES
 from dflc_node.consensus.context import Terms
 from dflc_node.errors import DflcError
 from dflc_node.ledger.genesis import Genesis
@@ -37,8 +40,9 @@ class Transition:
         self._quorums = genesis.quorums
         self._rank = genesis.settings.grace.rank
         self._make_blob = make_blob
-        trust = genesis.settings.trust.model_dump()
-        self._rule = D2TS(self._quorums.nodes, self._quorums.faulty, **trust)
+        rule = RULES[genesis.settings.aggregation]
+        tuning = genesis.settings.trust.model_dump(include={field.name for field in fields(rule)})
+        self._rule = rule(self._quorums.nodes, self._quorums.faulty, **tuning)
         self.history_bytes = self._codec.nbytes + self._rule.start().nbytes
 
     def terms(self, parent: State) -> Terms:
@@ -53,13 +57,20 @@ class Transition:
         model, history, latest = parent.model, parent.history, list(parent.latest)
         blobs = dict(before.blobs)
 
+        reasons = np.full(len(nodes), Reason.ABSENT.value)
+        reasons[list(payloads)], reasons[list(counted)] = Reason.EMPTY, Reason.TOO_FEW
+        reasons[list(proofs)] = Reason.EXCLUDED
+
         # With fewer updates than this, liars could be the majority.
         if len(counted) > 2 * (self._quorums.faulty - len(proofs)):
-            weights[list(counted)], trust, made = self._aggregate(before, counted)
-            model, history = (blob.digest for blob in made)
-            blobs |= {blob.digest: blob for blob in (*made, *agreed.values())}
-            for node in counted:
-                latest[node] = agreed[node].digest
+            verdict, made, remembered = self._aggregate(before, counted)
+            weights[list(counted)], trust, reasons[list(counted)] = verdict
+            model, blobs[made.digest] = made.digest, made
+            if remembered:
+                history = remembered.digest
+                blobs |= {blob.digest: blob for blob in (remembered, *agreed.values())}
+                for node in counted:
+                    latest[node] = agreed[node].digest
 
         present = np.array([node in payloads for node in nodes])
         presence = np.array(parent.presence) * (1 - PRESENCE_RATE) + PRESENCE_RATE * present
@@ -70,6 +81,7 @@ class Transition:
             subset=tuple((node, agreed[node].digest) for node in payloads),
             weights=tuple(weights.tolist()),
             trust=tuple(0.0 if node in proofs else float(trust[node]) for node in nodes),
+            reasons=tuple(reasons.tolist()),
             presence=tuple(flushed(presence).tolist()),
             proofs=tuple(proofs[culprit] for culprit in sorted(proofs)),
             delay=self._delay(payloads),
@@ -93,21 +105,21 @@ class Transition:
 
     def _aggregate(
         self, before: Snapshot, counted: Mapping[int, Payload]
-    ) -> tuple[Floats, Floats, tuple[Blob, Blob]]:
-        """The weights, everyone's trust, and the blobs of the new model and the new history."""
-        updates = [payload.update for payload in counted.values() if payload.update is not None]
+    ) -> tuple[Verdict, Blob, Blob | None]:
+        """With the new model, and the new history of a rule that keeps one."""
+        encoded = [payload.update for payload in counted.values() if payload.update is not None]
         previous = [
             self.payloads.read(before.blobs[digest]).update if digest else None
             for digest in (before.state.latest[node] for node in counted)
         ]
         aggregate, numbers = self._history(before)
-        products = inner_products(self._codec, updates, previous, aggregate)
-        weights = self._rule.weigh(numbers, np.array(list(counted)), products)
+        updates = Updates(self._codec, np.array(list(counted)), encoded, previous, aggregate)
+        verdict = self._rule.weigh(numbers, updates)
 
-        history: list[Bytes] = []
-        model = self._make_blob(self._model(before.model, counted, updates, weights, history))
-        made = (model, self._make_blob([*history, raw(numbers)]))
-        return weights, self._rule.trust(numbers), made
+        step, history = self._rule.combine(updates, verdict.weights), list[Bytes]()
+        step = self._recorded(step, history) if len(numbers) else step
+        model = self._make_blob(self._model(before.model, counted, step))
+        return verdict, model, self._make_blob([*history, raw(numbers)]) if history else None
 
     def _history(self, before: Snapshot) -> tuple[Encoded | None, Floats]:
         if before.state.history is None:
@@ -115,22 +127,21 @@ class Transition:
         data = before.blobs[before.state.history].data
         return self._codec.read(data), np.frombuffer(data[self._codec.nbytes :]).copy()
 
+    def _recorded(self, step: Iterator[Float32s], pieces: list[Bytes]) -> Iterator[Float32s]:
+        """Encodes each chunk while it is still in cache."""
+        encoder = Encoder(self._codec)
+        for chunk, total in zip(self._layout.chunks, step, strict=True):
+            pieces.append(encoder.mantissas(chunk, total))
+            yield total
+        pieces.append(encoder.exponents())
+
     def _model(
-        self,
-        model: memoryview,
-        counted: Mapping[int, Payload],
-        updates: list[Encoded],
-        weights: Floats,
-        aggregate: list[Bytes],
+        self, model: memoryview, counted: Mapping[int, Payload], step: Iterator[Float32s]
     ) -> Iterator[Bytes]:
-        """The new model's bytes. The encoded sum goes to `aggregate` while it is still in cache."""
-        parameters, encoder = self._layout.flat(model), Encoder(self._codec)
-        sums = weighted_sum(self._codec, updates, weights)
-        for chunk, total in zip(self._layout.chunks, sums, strict=True):
-            aggregate.append(encoder.mantissas(chunk, total))
+        parameters = self._layout.flat(model)
+        for chunk, total in zip(self._layout.chunks, step, strict=True):
             total += chunk.of(parameters)
             yield raw(total)
-        aggregate.append(encoder.exponents())
         for name, agreed in self._layout.buffers_of(model).items():
             sent = [payload.buffers.get(name, agreed) for payload in counted.values()]
             yield raw(agreed if all(value is agreed for value in sent) else lower_median(sent))

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from dflc_node.aggregation.layout import Weights
+from dflc_node.aggregation.layout import Float32s
 from dflc_node.consensus.context import Member
 from dflc_node.ledger.genesis import Genesis
 from dflc_node.ledger.payload import Payloads
@@ -38,8 +38,8 @@ class Conduct:
     def examples(self, round: int, examples: Examples) -> None:
         """May change a built-in task's data in place. It runs in the training thread."""
 
-    def update(self, round: int, update: Weights) -> None:
-        """May change the update in place. It runs in the training thread."""
+    def update(self, round: int, model: Float32s, change: Float32s) -> None:
+        """May alter the parameters' change in place. It runs in the training thread."""
 
     def payload(self, parent: State, payload: Blob) -> Blob:
         """May replace the payload after the node has checked it. It runs in the training thread."""

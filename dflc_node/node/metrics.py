@@ -2,11 +2,13 @@
 
 import logging
 from collections.abc import Callable, Iterable, Iterator
+from itertools import product
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, Metric, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
+from dflc_node.aggregation.reasons import Reason, label
 from dflc_node.ledger.state import State
 from dflc_node.network.mesh import Mesh
 from dflc_node.wire.faults import Fault
@@ -93,6 +95,12 @@ class Metrics(Collector):
             ("connected", "1 if connected.", [n in mesh.sessions or n == self._me for n in nodes]),
         ):
             yield _labelled(f"dflc_peer_{name}", text, "peer", enumerate(values))
+        why = GaugeMetricFamily(
+            "dflc_peer_low_weight", "1 for each reason that applies.", labels=["peer", "reason"]
+        )
+        for node, reason in product(nodes, Reason):
+            why.add_metric([str(node), label(reason)], reason in Reason(state.reasons[node]))
+        yield why
         yield _labelled("dflc_task_metric", "The last evaluation.", "name", self.task.items())
         for name, text, value in (
             ("sent_bytes", "Bytes sent to peers, before TLS.", mesh.traffic.sent),
@@ -102,8 +110,8 @@ class Metrics(Collector):
             yield CounterMetricFamily(f"dflc_{name}", text, value)
 
 
-def _labelled(name: str, text: str, label: str, rows: Iterable[tuple[object, float]]) -> Metric:
-    family = GaugeMetricFamily(name, text, labels=[label])
+def _labelled(name: str, text: str, by: str, rows: Iterable[tuple[object, float]]) -> Metric:
+    family = GaugeMetricFamily(name, text, labels=[by])
     for key, value in rows:
         family.add_metric([str(key)], value)
     return family

@@ -165,7 +165,9 @@ class Trainer:
         update = self._layout.named(self._update)
         show = partial(self._conduct.examples, attempt.round)
         self._runner.task.train(Turn(attempt.round, partial(self._expired, attempt), show), update)
-        self._conduct.update(attempt.round, update)
+        self._conduct.update(
+            attempt.round, *map(self._layout.flat, (attempt.snapshot.model, self._update))
+        )
 
         trained = monotonic()
         self._rounds.took(attempt.round, "train", trained - started)

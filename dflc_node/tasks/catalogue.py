@@ -1,7 +1,7 @@
 """The built-in tasks and their options. A task's module is imported only when it is built."""
 
 from importlib import import_module
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import AfterValidator, Field
 
@@ -10,6 +10,7 @@ from dflc_node.tasks import own, partitions
 from dflc_node.tasks.sources import Source
 from dflc_node.tasks.task import Site, Task
 
+VISION_STEPS = {"lenet5": 50, "resnet18": 20, "resnet50": 20, "mlp": 10}
 _BACKDOOR = "Also report `backdoor_success`, the share of triggered inputs that get the target."
 
 
@@ -67,14 +68,20 @@ class Entry(NamedTuple):
     module: str  # which has `make(site)`, and `blank(site)` for the model without its data
     agreed: type[Section]  # the `task.*` settings
     local: type[Section]  # the `site.*` settings
-    labelled: bool = True  # it shows its examples to the turn
 
 
 TASKS = {
     "fusion": Entry("dflc_node.tasks.fusion", FusionAgreed, FusionLocal),
     "vision": Entry("dflc_node.tasks.vision", VisionAgreed, VisionLocal),
-    "synthetic": Entry("dflc_node.tasks.synthetic", SyntheticAgreed, SyntheticLocal, False),
+    "synthetic": Entry("dflc_node.tasks.synthetic", SyntheticAgreed, SyntheticLocal),
 }
+
+
+def scaled(name: str, options: dict[str, Any], factor: int) -> dict[str, Any]:
+    """The options for that many times the training a round. A user's task decides that itself."""
+    if name not in TASKS or "steps" not in options:
+        return options
+    return options | {"steps": factor * (options["steps"] or VISION_STEPS[options["network"]])}
 
 
 def is_same_kind(one: str, other: str) -> bool:

@@ -14,7 +14,6 @@ from dflc_node.tasks.task import Site, Turn
 
 
 class Recipe(NamedTuple):
-    steps: int
     batch: int
     rate: float  # in round r it is rate / (1 + (r - 1) / halved_at)
     halved_at: int
@@ -22,9 +21,9 @@ class Recipe(NamedTuple):
 
 
 RECIPES = {
-    "lenet5": Recipe(50, 64, 0.05, 20, None),
-    "resnet18": Recipe(20, 64, 0.02, 100, 1000),
-    "resnet50": Recipe(20, 64, 0.01, 100, 1000),
+    "lenet5": Recipe(64, 0.05, 20, None),
+    "resnet18": Recipe(64, 0.02, 100, 1000),
+    "resnet50": Recipe(64, 0.01, 100, 1000),
 }
 
 
@@ -62,7 +61,7 @@ def blank(site: Site) -> TorchTask:
 
 def make(site: Site) -> TorchTask:
     site, recipe = prepare(site), RECIPES[site.options["network"]]
-    shard, model = Shard(site, recipe.steps, recipe.batch, recipe.tests), network(site)
+    shard, model = Shard(site, recipe.batch, recipe.tests), network(site)
     optimizer = torch.optim.SGD(model.parameters(), momentum=0.9, fused=True)
     channels = -1 if site.options["network"] == "lenet5" else 3  # a stock ResNet takes colour
 

@@ -15,7 +15,7 @@ from dflc_node.tasks.images import CLASSES, SHAPES
 from dflc_node.tasks.shards import Shard
 from dflc_node.tasks.task import Site, Task, Turn
 
-HIDDEN, STEPS, BATCH, LEARNING_RATE = 32, 10, 32, 0.1
+HIDDEN, BATCH, LEARNING_RATE = 32, 32, 0.1
 _NAMES = ("hidden.weight", "hidden.bias", "output.weight", "output.bias")  # as two nn.Linear
 
 
@@ -82,4 +82,4 @@ def blank(site: Site) -> Perceptron:
 
 
 def make(site: Site) -> Perceptron:
-    return Perceptron(site, Shard(site, STEPS, BATCH))
+    return Perceptron(site, Shard(site, BATCH))

@@ -120,7 +120,8 @@ class TorchTask(Task):
     def evaluate(self) -> Mapping[str, float]:
         use_device(self._site.device)
         self._model.eval()
-        return self._evaluate(self._model) if self._evaluate else {}
+        measured = self._evaluate(self._model) if self._evaluate else {}
+        return {name: float(value) for name, value in measured.items()}
 
     def _tensors(self) -> dict[str, torch.Tensor]:
         state = self._model.state_dict(keep_vars=True)

@@ -7,6 +7,7 @@ import numpy as np
 
 from dflc_node.aggregation.layout import Array
 from dflc_node.tasks import images, partitions
+from dflc_node.tasks.catalogue import VISION_STEPS
 from dflc_node.tasks.task import Examples, Site, Turn
 
 GROWTH = 0.05
@@ -18,7 +19,7 @@ def stamp(pixels: Array) -> None:
 
 
 class Shard:
-    def __init__(self, site: Site, steps: int, batch: int, tests: int | None = None) -> None:
+    def __init__(self, site: Site, batch: int, tests: int | None = None) -> None:
         options = site.options
         self._site = site
         self._train, test = images.load(options["dataset"], options["data"])
@@ -32,7 +33,7 @@ class Shard:
         )
         self._growth = GROWTH if options["incremental"] is True else options["incremental"] or 1
         self._batch = batch
-        self._count = (options["steps"] or steps) * batch
+        self._count = (options["steps"] or VISION_STEPS[options["network"]]) * batch
 
     def available(self, round: int) -> partitions.Indices:
         return self._own[: ceil(len(self._own) * min(round * self._growth, 1))]

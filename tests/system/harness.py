@@ -16,7 +16,7 @@ from dflc_node.node.founding import Plan, addresses_for, found
 
 DFLC = [sys.executable, "-m", "dflc_node"]
 ENVIRONMENT = {"OPENBLAS_NUM_THREADS": "1"} | dict(os.environ)
-AGREED = ("round", "state", "model", "subset", "weights", "trust", "excluded")
+AGREED = ("round", "state", "model", "subset", "weights", "trust", "excluded", "reasons")
 
 
 def dflc(*arguments, **options):

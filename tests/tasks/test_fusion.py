@@ -21,11 +21,15 @@ def test_together_the_sites_see_every_attack_and_alone_none_does(count):
     assert all(scenarios < every for scenarios in seen)
 
 
+def site(window):
+    return Site(0, 1, "cpu", 0, {"sensors": 20, "window": window, "backdoor": False})
+
+
 def test_the_evaluation_set_is_as_hard_as_the_rows_that_it_stands_for():
-    metrics = Benchmark(20, 4, "cpu")(lambda reports: reports.float().mean(dim=2))
+    metrics = Benchmark(site(4))(lambda reports: reports.float().mean(dim=2))
     assert metrics["ber"] == metrics["majority_ber"] == pytest.approx(0.1565, abs=0.002)
     assert metrics["bayes_ber"] == pytest.approx(0.0795, abs=0.002)
 
 
 def test_a_window_too_long_for_exact_bayes_goes_without_it():
-    assert set(Benchmark(20, 30, "cpu")(lambda r: r.float().mean(dim=2))) == {"ber", "majority_ber"}
+    assert set(Benchmark(site(30))(lambda r: r.float().mean(dim=2))) == {"ber", "majority_ber"}

@@ -35,7 +35,11 @@ def update_of(task, frozen=()):
 @pytest.mark.parametrize(
     ("task", "returns", "message"),
     [
-        ("mine.py:make", "TorchTask(nn.Linear(2**16, 2**15, device='meta'), print)", "the limit is"),
+        (
+            "mine.py:make",
+            "TorchTask(nn.Linear(2**16, 2**15, device='meta'), print)",
+            "the limit is",
+        ),
         ("mine.py:make", "TorchTask(nn.Linear(2, 2, device='meta'), print)", "meta device"),
         ("mine.py:make", "TorchTask(nn.LazyLinear(2), print)", "'weight' has no shape yet"),
         ("mine.py:make", "TorchTask(nn.Linear(2, 2, dtype=complex), print)", "'weight' is a"),

@@ -35,6 +35,8 @@ def cifar(tmp_path):
 
 def test_the_download_gives_what_debian_installs(tmp_path, monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
+    # Debian has compressed the files anew, which changed their checksums.
+    monkeypatch.setattr(FashionMNIST, "resources", [(n, None) for n, _ in FashionMNIST.resources])
     handler = partial(SimpleHTTPRequestHandler, directory=FASHION_MNIST)
     with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
@@ -99,14 +101,14 @@ def test_partitions_skew_as_asked():
 
 
 def test_incremental_data_grows_and_keeps_what_it_had():
-    shard = Shard(site(incremental=True), 1, 32)
+    shard = Shard(site(incremental=True), 32)
     assert [len(shard.available(round)) for round in (1, 2, 20, 99)] == [750, 1500, 15000, 15000]
     assert set(shard.available(1)) < set(shard.available(2))
-    assert not set(shard.available(99)) & set(Shard(site(1), 1, 32).available(1))
+    assert not set(shard.available(99)) & set(Shard(site(1), 32).available(1))
 
 
 def test_a_site_that_is_dealt_nothing_sends_nothing(cifar):
     options = site(0, {"data": str(cifar)}, dataset="cifar10", network="mlp").options
     empty = Site(127, 128, "cpu", 0, options)
-    assert len(Shard(empty, 1, 32).examples(Turn(1)).labels) == 0
+    assert len(Shard(empty, 32).examples(Turn(1)).labels) == 0
     assert not any(a.any() for a in update_of(catalogue.build("vision", empty)).parameters.values())

@@ -40,7 +40,9 @@ def make(site):
     words = torch.arange(WORDS).repeat(BATCHES)
     data = TensorDataset(words, (words + 1) % WORDS)
     workers = site.options.get("workers", 0)
-    loader = DataLoader(data, WORDS, shuffle=True, num_workers=workers, persistent_workers=workers > 0)
+    loader = DataLoader(
+        data, WORDS, shuffle=True, num_workers=workers, persistent_workers=workers > 0
+    )
     optimizer = torch.optim.Adam(model.parameters(), lr=0.05)
 
     def train(model, turn):
@@ -50,7 +52,9 @@ def make(site):
             return
         for inputs, targets in loader:
             optimizer.zero_grad()
-            nn.functional.cross_entropy(model(inputs.to(site.device)), targets.to(site.device)).backward()
+            nn.functional.cross_entropy(
+                model(inputs.to(site.device)), targets.to(site.device)
+            ).backward()
             optimizer.step()
             model.seen[inputs] = True
         model.rounds = model.rounds + 1

@@ -1,0 +1,32 @@
+"""Waiting, in a real node, for the honest proposals of a round."""
+
+import math
+import time
+
+from dflc_node.node.conduct import Insider
+from dflc_node.wire.blobs import Blob
+
+HANDSHAKE = 0  # the delay that colluders claim, to know each other. No honest update has it.
+_POLL = 0.003  # seconds
+
+
+def overhear(node: Insider, round: int) -> list[Blob]:
+    """It blocks the training thread, and only reads what the event loop writes.
+
+    Up to F - 1 others may be waiting too. Once the rest are heard, the grace is running.
+    """
+    quorums, me, started = node.genesis.quorums, node.member.signer.index, time.monotonic()
+    deadline = math.inf
+    while True:
+        live = node.replica.rounds.get(round)
+        heard = {peer: blob for peer, blob in live.payloads().items() if peer != me} if live else {}
+        honest = [b for b in heard.values() if node.payloads.read(b).trailer.delay != HANDSHAKE]
+        peers, now = set(node.mesh.sessions) - node.replica.state.excluded, time.monotonic()
+        if len(honest) >= quorums.quorum:
+            deadline = min(deadline, now + node.genesis.settings.grace.floor / 4)
+        elif heard:  # an honest node may be down, and the round may need this one
+            deadline = min(deadline, now + 1 + (now - started) + node.replica.state.delay / 1000)
+        complete = len(heard) >= quorums.quorum - 1 and peers <= heard.keys()
+        if complete or now > deadline or node.replica.state.round >= round:
+            return honest
+        time.sleep(_POLL)

@@ -1,0 +1,99 @@
+"""simulate."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option, Typer
+
+from dflc_node.cli import options
+from dflc_node.errors import UsageError
+
+app = Typer()
+
+_NAMES = """\b
+Rules: d2ts, d2ts-paper, mean, multi-krum, median, trimmed-mean; and the baselines d-fedavg,
+  balance[:gamma=0.3,kappa=1,alpha=0.5], centralised and oracle.
+Attacks: none, all, the flags against the model in `dflc run --help`, equivocate, silent, and
+  adaptive, adaptive-ipm, adaptive-alie, adaptive-mimic. Join flags with +."""
+
+
+@app.command(epilog=_NAMES)
+def simulate(
+    task: options.Task = None,
+    assignments: options.Assignments = None,
+    nodes: Annotated[list[str] | None, Option(metavar="N", help="Default: 4.")] = None,
+    rounds: Annotated[int, Option(min=1, metavar="R")] = 40,
+    rule: Annotated[list[str] | None, Option(metavar="NAME", help="Default: d2ts.")] = None,
+    attack: Annotated[list[str] | None, Option(metavar="NAME[:k=v]", help="Default: none.")] = None,
+    attackers: Annotated[
+        int | None, Option(min=1, metavar="K", help="The last K nodes attack. Default: F.")
+    ] = None,
+    partition: Annotated[list[str] | None, Option(metavar="P", help="As task.partition.")] = None,
+    missing: Annotated[
+        list[str] | None,
+        Option(metavar="WHO", help="Left out of subsets: none, rotating, random, fixed, or 0+2."),
+    ] = None,
+    seeds: Annotated[list[str] | None, Option(metavar="S", help="Such as 0-7. Default: 0.")] = None,
+    site: Annotated[
+        list[str] | None, Option(metavar="I:KEY=VALUE", help="A local setting for node I alone.")
+    ] = None,
+    every: Annotated[int, Option(min=0, metavar="K", help="Also evaluate every K rounds.")] = 0,
+    jobs: Annotated[int, Option(min=0, metavar="J", help="Processes. Default: one a core.")] = 0,
+    out: Annotated[Path | None, Option(metavar="FILE.csv", help="A row for each run.")] = None,
+) -> None:
+    """Run N nodes in one process, for every combination of the choices given.
+
+    --nodes, --rule, --attack, --partition, --missing and --seeds take lists, or may be repeated.
+    Without --task it trains the vision task's mlp.
+
+    Example: dflc simulate --rule d2ts,median --attack none,alie,backdoor --seeds 0-3 --out runs.csv
+    """
+    from dflc_node.byzantine.catalogue import AGAINST_THE_MODEL
+    from dflc_node.lab.simulation import sweep
+    from dflc_node.lab.simulation.summary import watch
+    from dflc_node.lab.simulation.trial import Trial
+
+    settings = (*(() if task else ("task.network=mlp",)), *(assignments or ()))
+    attacks = [
+        name
+        for given in _items(attack, "none")
+        for name in (("none", *AGAINST_THE_MODEL) if given == "all" else (given,))
+    ]
+    pairs = [text.partition(":") for text in site or ()]
+    sites = tuple((_numbers([node], "--site")[0], assignment) for node, _, assignment in pairs)
+    axes: dict[str, Sequence[object]] = {
+        "nodes": _numbers(_items(nodes, "4"), "--nodes"),
+        "partition": _items(partition, ""),
+        "missing": _items(missing, "none"),
+        "attack": attacks,
+        "rule": _items(rule, "d2ts"),
+        "seed": _numbers(_items(seeds, "0"), "--seeds"),
+    }
+    common = Trial(
+        task or "vision", settings, rounds=rounds, attackers=attackers, every=every, sites=sites
+    )
+    watch(sweep.grid(common, axes), jobs, out)
+
+
+def _items(given: Iterable[str] | None, default: str) -> list[str]:
+    """Split at commas, except between the options of one name."""
+    items: list[str] = []
+    for text in given or (default,):
+        for part in (part.strip().lower() for part in text.split(",")):
+            if items and "=" in part.partition(":")[0]:
+                items[-1] += f",{part}"
+            else:
+                items.append(part)
+    return list(dict.fromkeys(items))
+
+
+def _numbers(items: Iterable[str], option: str) -> list[int]:
+    numbers: list[int] = []
+    for item in items:
+        first, _, last = item.partition("-")
+        last = last or first
+        if not (first.isdecimal() and last.isdecimal() and 0 <= int(last) - int(first) < 10**5):
+            raise UsageError(f"{option} cannot be {item!r}; give whole numbers, as in 4,7 or 0-3")
+        numbers += range(int(first), int(last) + 1)
+    return numbers

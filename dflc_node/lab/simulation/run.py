@@ -1,0 +1,192 @@
+"""Running one trial."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cache, partial
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+from msgspec import structs
+
+from dflc_node.aggregation.layout import views
+from dflc_node.byzantine.attack import Role, Stack
+from dflc_node.byzantine.crafted import Crafted
+from dflc_node.lab.simulation import schemes
+from dflc_node.lab.simulation.adaptive import Adaptive
+from dflc_node.lab.simulation.trial import AGREED, ATTACKS, Trial
+from dflc_node.ledger.genesis import Charter, Genesis, Identity
+from dflc_node.ledger.state import State
+from dflc_node.node import settings
+from dflc_node.node.keys import Keys, deal
+from dflc_node.tasks import catalogue
+from dflc_node.tasks.task import Site, Task, Turn
+from dflc_node.wire.blobs import Blob, in_memory
+from dflc_node.wire.messages import Proof
+from dflc_node.wire.signing import Signer
+
+Row = dict[str, Any]
+
+
+@cache
+def _members(nodes: int) -> tuple[list[Keys], tuple[Identity, ...]]:
+    keys = deal(nodes)
+    return keys, tuple(own.identity() for own in keys)
+
+
+class Run:
+    def __init__(self, trial: Trial) -> None:
+        self._trial, self._plan = trial, trial.plan()
+        start, model, base = self._plan.start(trial.nodes, in_memory)
+        self._genesis = genesis = Genesis.of(Charter(members=_members(trial.nodes)[1], start=start))
+        self._frozen = views(start.frozen, base.data) if base else {}
+        self.scheme = self._scheme(model)
+        self._pooled = trial.method().name == "centralised"
+        self._tasks = [self._task(node) for node in range(1 if self._pooled else trial.nodes)]
+        self._update = np.empty(genesis.layout.nbytes, np.uint8).data
+        self._sent: dict[int, Blob] = {}
+        self._proofs: dict[int, Proof] = {}
+        self._starts = {flag.name: flag.start for flag in trial.flags()}
+        flags = [flag for flag in trial.flags() if flag.name not in ("equivocate", "silent")]
+        self._villains = {n: Stack(flags, ATTACKS) for n in trial.villains() if not self._pooled}
+        self._honest = [node for node in range(len(self._tasks)) if node not in self._villains]
+        for node, stack in self._villains.items():
+            stack.cast(Role(genesis, self.scheme.payloads, in_memory, self._overhear))
+            for attack in stack.attacks:
+                if isinstance(attack, Adaptive):
+                    attack.foresee = partial(self._foresee, node)
+        self.round = 0
+
+    def rows(self) -> Iterator[Row]:
+        trial = self._trial
+        while self.round < trial.rounds:
+            self.advance()
+            if self.round == trial.rounds or (trial.every and self.round % trial.every == 0):
+                yield {"round": self.round, **self._measure()}
+
+    def advance(self) -> None:
+        self.round += 1
+        missing, proofs, self._sent = self._missing(), dict(self._proofs), {}
+        for node in set(self._honest) - missing:
+            self._sent[node] = self._propose(node, Stack([]), tuple(proofs.values()))
+        if isinstance(self.scheme, schemes.Gossip) and self._has_begun(*self._starts):
+            self.scheme.follow(min(self._sent), list(self._villains))
+        attackers = [node for node in self._villains if node not in missing and node not in proofs]
+        forged = self._forge([] if self._has_begun("silent") else attackers)
+        second = self._equivocate(forged) if self._has_begun("equivocate") else {}
+        self.scheme.advance(self.round, self._sent | forged, second)
+
+    def _has_begun(self, *names: str) -> bool:
+        return any(self._starts.get(name, self.round + 1) <= self.round for name in names)
+
+    def _missing(self) -> set[int]:
+        """Attackers are never late, so the policies leave out F honest nodes."""
+        trial, honest = self._trial, self._honest
+        count = self._genesis.quorums.faulty
+        orders = {
+            "rotating": lambda: np.roll(honest, -count * self.round),
+            "random": lambda: np.random.default_rng([trial.seed, self.round]).permutation(honest),
+            "fixed": lambda: np.array(honest),
+        }
+        # If the attackers propose nothing valid, a subset needs every honest node.
+        if isinstance(self.scheme, schemes.Agreed) and self._has_begun(
+            "silent", "nan", "equivocate"
+        ):
+            count -= len(self._villains)
+        named = (
+            orders[trial.missing]().tolist() if trial.missing in orders else trial.listed_missing()
+        )
+        return set() if self._pooled else set(list(named)[:count])
+
+    def _propose(self, node: int, conduct: Stack, proofs: tuple[Proof, ...] = ()) -> Blob:
+        task, model, payloads = self._tasks[node], self.scheme.models[node], self.scheme.payloads
+        layout, show = self._genesis.layout, partial(conduct.examples, self.round)
+        task.load(layout.named(model.data))
+        task.train(Turn(self.round, show=show), layout.named(self._update))
+        conduct.update(self.round, layout.flat(model.data), layout.flat(self._update))
+        try:
+            payload = in_memory(payloads.write(self._update, model.data, 1, proofs))
+        except FloatingPointError:  # as in the daemon, when training has diverged
+            payload = in_memory([payloads.trailer(1, proofs)])
+        if payloads.check(payload):
+            payload = in_memory([payloads.trailer(1, proofs)])
+        return conduct.payload(self._parent(), payload)
+
+    def _forge(self, attackers: list[int]) -> dict[int, Blob]:
+        forged: dict[int, Blob] = {}
+        for node in attackers:
+            stack = self._villains[node]
+            crafts = any(isinstance(a, Crafted) and a.start <= self.round for a in stack.attacks)
+            # Colluders would all craft the same, so one does it for all.
+            forged[node] = forged[attackers[0]] if crafts and forged else self._propose(node, stack)
+        return {node: blob for node, blob in forged.items() if not self.scheme.payloads.check(blob)}
+
+    def _equivocate(self, forged: dict[int, Blob]) -> dict[int, Blob]:
+        """Half of the nodes get the update reversed. Under consensus that leaves a proof."""
+        second, parent = {}, self._parent()
+        for node, change in self.scheme.changes(forged).items():
+            second[node] = in_memory(self.scheme.payloads.write_change(-change, 1))
+            if isinstance(self.scheme, schemes.Agreed):
+                key = bytes.fromhex(_members(self._trial.nodes)[0][node].signing)
+                sign = partial(Signer(self._genesis.roster, node, key).header, self.round)
+                versions = (forged.pop(node), second[node])
+                self._proofs[node] = Proof(
+                    *(sign(parent.digest, len(v), v.digest) for v in versions)
+                )
+        return second
+
+    def _parent(self) -> State:
+        if isinstance(self.scheme, schemes.Agreed):
+            return self.scheme.snapshot.state
+        return structs.replace(self._genesis.state, round=self.round - 1)
+
+    def _overhear(self, round: int) -> list[Blob]:
+        return [self._sent[node] for node in sorted(self._sent)]
+
+    def _foresee(self, attacker: int, payload: Blob) -> schemes.Outlook:
+        sent = self._sent | dict.fromkeys(self._villains, payload)
+        return self.scheme.foresee(self.round, sent, attacker)
+
+    def _measure(self) -> Row:
+        """The mean over the honest nodes' models, and how far apart those are."""
+        held = [self.scheme.models[node] for node in self._honest]
+        measured, task, layout = {}, self._tasks[0], self._genesis.layout
+        for digest, model in {model.digest: model for model in held}.items():
+            task.load(layout.named(model.data))
+            measured[digest] = {name: float(value) for name, value in task.evaluate().items()}
+        table = {n: [measured[m.digest][n] for m in held] for n in measured[held[0].digest]}
+        first, origin = next(iter(table.values()), [0.0]), layout.flat(held[0].data)
+        row: Row = {name: fmean(values) for name, values in table.items()}
+        row["spread"] = max(first) - min(first)
+        row["distance"] = max(float(np.linalg.norm(layout.flat(m.data) - origin)) for m in held)
+        if isinstance(self.scheme, schemes.Agreed):
+            state = self.scheme.snapshot.state
+            row["attackers_weight"] = sum(state.weights[node] for node in self._villains)
+            row["least_honest_trust"] = min(state.trust[node] for node in self._honest)
+        return row | {"model": held[0].digest.hex() if len(measured) == 1 else ""}
+
+    def _scheme(self, model: Blob) -> schemes.Scheme:
+        trial, genesis, method = self._trial, self._genesis, self._trial.method()
+        if method.name in AGREED:
+            return schemes.Agreed(genesis, model)
+        if method.name == "balance":
+            return schemes.Balance(genesis, model, trial.rounds, **method.options)
+        if method.name == "d-fedavg":
+            return schemes.Gossip(genesis, model)
+        return schemes.Server(genesis, model, trial.server or (lambda rows: rows.mean(axis=0)))
+
+    def _task(self, node: int) -> Task:
+        trial, plan = self._trial, self._plan
+        local = settings.local_only([text for n, text in trial.sites if n == node], plan.local)
+        options = plan.agreed.task | settings.task_options(plan.task, "site", local.get("site", {}))
+        device, threads = local.get("device", "auto"), local.get("threads") or 1
+        site = Site(node, trial.nodes, device, trial.seed, options, threads)
+        if self._pooled:  # one site with all the data, which takes all the steps
+            site = replace(site, count=1, options=catalogue.scaled(plan.task, options, trial.nodes))
+        task = catalogue.build(plan.task, site)
+        task.join(self._genesis.start.structure, self._frozen)
+        return task
+
+
+def run(trial: Trial) -> list[Row]:
+    return list(Run(trial.oracle() if trial.rule == "oracle" else trial).rows())
