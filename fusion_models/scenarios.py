@@ -1,22 +1,23 @@
 """Who lies, how they lie, and how the true state behaves."""
 
-from functools import partial
+from functools import cache
 from math import comb
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, model_validator
 
+from fusion_models.arrays import Floats
+
+MAX_SENSORS, MAX_WINDOW = 1000, 10**6
 Probability = Annotated[float, Field(ge=0, le=1)]
-Floats = NDArray[np.float64]
 
 
-class _Frozen(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
+class Frozen(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
 
-class Independent(_Frozen):
+class Independent(Frozen):
     """Each sensor is a liar with probability `alpha`."""
 
     alpha: Probability
@@ -25,7 +26,7 @@ class Independent(_Frozen):
         return self.alpha**count * (1 - self.alpha) ** (sensors - count)
 
 
-class FixedCount(_Frozen):
+class FixedCount(Frozen):
     """Exactly `count` sensors are liars."""
 
     count: int = Field(ge=0)
@@ -34,7 +35,7 @@ class FixedCount(_Frozen):
         return float(count == self.count)
 
 
-class MaxEntropy(_Frozen):
+class MaxEntropy(Frozen):
     """Every set of fewer than `below` sensors is equally likely to be the liars."""
 
     below: int = Field(ge=1)
@@ -43,17 +44,24 @@ class MaxEntropy(_Frozen):
         return float(count < self.below)
 
 
-class Scenario(_Frozen):
-    """One law of states and reports. The liars are drawn afresh for every window."""
+Liars: TypeAlias = Independent | FixedCount | MaxEntropy
 
-    liars: Independent | FixedCount | MaxEntropy
-    sensors: int = Field(20, ge=1, le=1000)
-    window: int = Field(4, ge=1)
-    noise: Probability = Field(0.1, description="The chance that a sensor observes wrongly.")
-    p_mal: Probability = Field(1.0, description="The chance that a liar flips its observation.")
-    p0: Probability = Field(0.5, description="The chance of state 0; with rho, at the first step.")
-    rho: Probability | None = Field(None, description="The chance that a Markov state repeats.")
-    synchronized: bool = Field(False, description="Liars observe one shared fake sequence.")
+
+class Scenario(Frozen):
+    """One law of states and reports."""
+
+    liars: Liars
+    sensors: int = Field(default=20, ge=1, le=MAX_SENSORS)
+    window: int = Field(default=4, ge=1, le=MAX_WINDOW)
+    noise: Probability = 0.1  # that a sensor observes wrongly
+    p_mal: Probability = 1.0  # that a liar flips its observation
+    p0: Probability = 0.5  # of state 0; with rho, at the first step
+    rho: Probability | None = None  # that a Markov state repeats
+    synchronized: bool = False  # liars observe one shared fake sequence
+    missing: Probability = 0.0  # that a report is lost
+    identities: Literal["fresh", "fixed"] = "fresh"  # whether each window has liars of its own
+    cast: int = Field(default=0, ge=0)  # with fixed identities, the seed that picks the liars
+    noise_free: bool = False  # liars observe without error, as in the paper's equation 4
 
     @model_validator(mode="after")
     def _liars_fit(self) -> Self:
@@ -64,43 +72,56 @@ class Scenario(_Frozen):
     @property
     def liar_error(self) -> float:
         """The chance that a liar's report differs from the sequence that it observes."""
-        if self.synchronized:
-            return self.noise
-        return self.noise * (1 - self.p_mal) + (1 - self.noise) * self.p_mal
+        noise = 0 if self.noise_free else self.noise
+        return noise if self.synchronized else noise * (1 - self.p_mal) + (1 - noise) * self.p_mal
 
-    def set_weights(self) -> Floats:
-        """For each k, the probability (up to a constant) of one particular set of k liars."""
-        return np.array([self.liars.weight(k, self.sensors) for k in range(self.sensors + 1)])
+    @property
+    def liar_share(self) -> float:
+        """The chance that any one sensor is a liar."""
+        return float(self.count_law() @ np.arange(self.sensors + 1)) / self.sensors
 
     def count_law(self) -> Floats:
         """For each k, the probability that there are k liars."""
-        sets = [float(comb(self.sensors, k)) for k in range(self.sensors + 1)]
-        law = self.set_weights() * sets
-        return law / float(law.sum())
+        return _count_law(self.liars, self.sensors)
+
+    def parts(self) -> tuple[tuple["Scenario", ...], Floats]:
+        return (self,), np.ones(1)
 
 
-def table_rows(sensors: int = 20, window: int = 4) -> dict[str, Scenario]:
-    """The eight rows of the paper's tables. The fixed counts scale with `sensors`."""
-    laws: dict[str, Independent | FixedCount | MaxEntropy] = {
-        **{f"alpha={share}%": Independent(alpha=share / 100) for share in (30, 40, 45)},
-        **{f"k={share}%": FixedCount(count=sensors * share // 100) for share in (30, 40, 45)},
-        "k<n/2": MaxEntropy(below=max(sensors // 2, 1)),
-        "k<n/3": MaxEntropy(below=max(sensors // 3, 1)),
-    }
-    return {name: Scenario(liars=law, sensors=sensors, window=window) for name, law in laws.items()}
+class Mixture(Frozen):
+    """Each window follows one of the scenarios, by default all equally often."""
+
+    scenarios: tuple[Scenario, ...] = Field(min_length=1)
+    weights: tuple[PositiveFloat, ...] | None = None
+
+    @model_validator(mode="after")
+    def _alike(self) -> Self:
+        if len({(scenario.sensors, scenario.window) for scenario in self.scenarios}) > 1:
+            raise ValueError("the scenarios must all have the same sensors and window")
+        if self.weights is not None and len(self.weights) != len(self.scenarios):
+            raise ValueError("give one weight for each scenario")
+        return self
+
+    @property
+    def sensors(self) -> int:
+        return self.scenarios[0].sensors
+
+    @property
+    def window(self) -> int:
+        return self.scenarios[0].window
+
+    def parts(self) -> tuple[tuple[Scenario, ...], Floats]:
+        """The scenarios, and the probability of each."""
+        weights = np.array(self.weights or [1.0] * len(self.scenarios))
+        return self.scenarios, weights / weights.sum()
 
 
-def attack_families(sensors: int = 20, window: int = 4) -> dict[str, list[Scenario]]:
-    """Training scenarios by kind of attack. In each, liars are the minority on average."""
-    sized = partial(Scenario, sensors=sensors, window=window)
-    fixed = [FixedCount(count=sensors * share // 100) for share in (30, 35, 40, 45)]
-    return {
-        "independent": [sized(liars=Independent(alpha=alpha)) for alpha in (0.3, 0.35, 0.4)],
-        "fixed count": [sized(liars=liars) for liars in fixed],
-        "maximum entropy": [
-            sized(liars=MaxEntropy(below=max(sensors * share // 100, 1))) for share in (40, 45, 50)
-        ],
-        "Markov": [sized(liars=liars, rho=rho) for liars in fixed[1:3] for rho in (0.3, 0.7)],
-        "unbalanced": [sized(liars=liars, p0=p0) for liars in fixed[1:3] for p0 in (0.35, 0.65)],
-        "synchronized": [sized(liars=liars, synchronized=True) for liars in fixed[:3]],
-    }
+Law: TypeAlias = Scenario | Mixture
+
+
+@cache
+def _count_law(liars: Liars, sensors: int) -> Floats:
+    law = np.array([liars.weight(k, sensors) * comb(sensors, k) for k in range(sensors + 1)])
+    law /= law.sum()
+    law.flags.writeable = False
+    return law

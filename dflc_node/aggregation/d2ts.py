@@ -1,22 +1,24 @@
 """The default rule, dual-domain trust scoring. docs/aggregation.md gives its formulas.
 
-Trust comes from directions alone, so a site with unusual data is not locked out for having a large
-update. Size is dealt with by clipping.
+Trust comes from directions alone, so a site is not locked out for having a large update. Size is
+dealt with by clipping.
 """
 
 from dataclasses import dataclass
-from math import fsum
+from math import fsum, sqrt
 from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from dflc_node.aggregation.exact import Floats, Products, flushed, ordered_sums, row_sums
+from dflc_node.aggregation import scores
+from dflc_node.aggregation.exact import Floats, flushed, row_sums
 from dflc_node.aggregation.reasons import Reason
 from dflc_node.aggregation.rule import Rule, Updates, Verdict
+from dflc_node.aggregation.scores import ratio, top, within
 
 FULL = 0.9  # the trust at which a node has its full say; at 0.5 it has none
-_NEVER_ZERO = 1e-300
+_TESTS = np.array([Reason.OPPOSES, Reason.TEMPORAL, Reason.SOLITARY, Reason.PERSISTENT])
 
 
 class History(NamedTuple):
@@ -26,6 +28,9 @@ class History(NamedTuple):
     spatial: Floats
     norm: Floats  # of each node's last update
     pull: Floats  # <update, aggregate> last round; infinite for a node that was absent
+    lean: Floats  # the cosine of its last update with that round's aggregate
+    habit: Floats  # moving average of what repeats in its updates, the aggregate aside
+    stride: Floats  # the norm of the last aggregate, in every place
     doubts: Floats  # [test, i]: how much it has lately failed by, to say why its weight is low
     cosine: Floats  # [i, j]: moving average over the rounds that both were in
     together: Floats  # [i, j]: moving average of "both were in"
@@ -33,7 +38,7 @@ class History(NamedTuple):
     @classmethod
     def over(cls, numbers: Floats, nodes: int) -> Self:
         rows = numbers.reshape(-1, nodes)
-        return cls(rows[0], rows[1], rows[2], rows[3], *np.split(rows[4:], [3, 3 + nodes]))
+        return cls(*rows[:7], *np.split(rows[7:], [len(_TESTS), len(_TESTS) + nodes]))
 
 
 @dataclass(frozen=True)
@@ -44,7 +49,7 @@ class D2TS(Rule):
     solitary: float = 0.025  # the share of an update that may lie where no others move
 
     def start(self) -> Floats:
-        numbers = np.zeros((7 + 2 * self.nodes) * self.nodes)
+        numbers = np.zeros((7 + len(_TESTS) + 2 * self.nodes) * self.nodes)
         history = History.over(numbers, self.nodes)
         history.trust[:] = history.spatial[:] = 1.0
         history.pull[:] = np.inf
@@ -52,96 +57,61 @@ class D2TS(Rule):
 
     def weigh(self, numbers: Floats, updates: Updates) -> Verdict:
         past, liars = History.over(numbers, self.nodes), self.liars_among(updates)
-        ids, products = updates.ids, updates.products
-        norm = np.sqrt(products.gram.diagonal())
-        honest_norm = _top(norm, liars)
+        ids, (gram, cross, along) = updates.ids, updates.products
+        norm = np.sqrt(gram.diagonal())
+        honest_norm, repeated = top(norm, liars), ratio(cross, norm * past.norm[ids])
 
-        self._average_cosines(past, ids, norm, products)
-        spatial = self._spatial(past, ids, liars)
-        oversized = norm > 2.0 * honest_norm
-        spatial[oversized] = np.minimum(spatial, past.spatial[ids])[oversized]
-        shared = self._shared(updates.profiles, liars)
+        recent = self._average_cosines(past, ids, gram, norm * np.sqrt(repeated.clip(0.3, 1.0)))
+        cosine, here = past.cosine[np.ix_(recent, recent)], np.searchsorted(recent, ids)
+        spatial = scores.spatial(cosine, liars, self.slack)[here]
+        spatial = np.minimum(spatial, np.where(norm > 2.0 * honest_norm, past.spatial[ids], 1.0))
+        accord = np.minimum(spatial, scores.faint(cosine, liars)[here])
+        shared = scores.shared(updates.profiles, liars, self.solitary)
         # After the model moves, a node that minimises a loss pulls less that way. If more nodes
         # fail this than can be lying, the test tells nothing.
-        yields = products.along < past.pull[ids]
+        yields = along < past.pull[ids]
         yields |= np.count_nonzero(~yields) > liars
-        score = np.minimum(spatial, shared)
+        score = np.minimum(accord, shared)
         past.trust[ids] += self.kappa * (score * yields - past.trust[ids])
 
-        merit = ((np.minimum(past.trust[ids], score) - 0.5) / (FULL - 0.5)).clip(1e-6, 1.0)
+        own = repeated - ratio(along, norm * past.stride[ids]) * past.lean[ids]
+        past.habit[ids] += self.kappa * (own - past.habit[ids])
+        fresh = scores.fresh(past.habit[ids], liars)
+        merit = ((np.minimum(past.trust[ids], score) - 0.5) / (FULL - 0.5)).clip(1e-6, 1.0) * fresh
         # Attackers are never late, so being in every subset must not earn more say.
         presence = past.together.diagonal()[ids]
         share = merit * merit / np.maximum(presence, presence.max() / 2)
-        clipping = _within(self.slack * honest_norm, norm)
+        clipping = within(self.slack * honest_norm, norm)
         weights: Floats = share / fsum(share) * clipping
 
-        doubts = 1.0 - np.array([spatial, yields, shared])
-        past.doubts[:, ids] += self.kappa * (doubts - past.doubts[:, ids])
-        past.spatial[ids], past.norm[ids] = spatial, norm
-        past.pull[:] = np.inf
-        past.pull[ids] = row_sums(products.gram * weights)
-        for average in (past.trust, past.doubts, past.cosine, past.together):
-            average[:] = flushed(average)
-        reasons = _blame(np.maximum(doubts, past.doubts[:, ids])) * (merit < 1)
-        return Verdict(weights, past.trust.copy(), reasons | (clipping < 1) * Reason.CLIPPED)
+        past.spatial[ids], past.norm[ids], past.pull[:] = spatial, norm, np.inf
+        past.pull[ids] = pull = row_sums(gram * weights)
+        past.stride[:] = sqrt(max(fsum(pull * weights), 0.0))
+        past.lean[ids] = ratio(pull, norm * past.stride[ids])
+        reasons = self._blame(past, ids, 1.0 - np.array([accord, yields, shared, fresh]))
+        numbers[:] = flushed(numbers)
+        reasons = reasons * (merit < 1) | (clipping < 1) * Reason.CLIPPED
+        return Verdict(weights, past.trust.copy(), reasons)
 
     def _average_cosines(
-        self, past: History, ids: NDArray[np.intp], norm: Floats, products: Products
-    ) -> None:
-        # Minibatch noise shrinks every cosine. What repeats from a node's last update is signal.
-        repeated = products.cross / np.maximum(norm * past.norm[ids], _NEVER_ZERO)
-        signal = norm * np.sqrt(repeated.clip(0.3, 1.0))
-        cosine = (products.gram / np.maximum(np.outer(signal, signal), _NEVER_ZERO)).clip(-1, 1)
-        np.fill_diagonal(cosine, 1.0)
+        self, past: History, ids: NDArray[np.intp], gram: Floats, signal: Floats
+    ) -> NDArray[np.intp]:
+        """Minibatch noise shrinks every cosine, so only what repeats counts as an update's length.
 
+        It returns the nodes that were seen recently.
+        """
+        cosine = ratio(gram, np.outer(signal, signal)).clip(-1, 1)
+        np.fill_diagonal(cosine, 1.0)
         pairs = np.ix_(ids, ids)
-        past.cosine[past.together == 0] = _top(cosine.ravel(), cosine.size // 2)
+        past.cosine[past.together == 0] = top(cosine.ravel(), cosine.size // 2)
         past.together[:] *= 1.0 - self.memory
         past.together[pairs] += self.memory
         past.cosine[pairs] += (cosine - past.cosine[pairs]) * self.memory / past.together[pairs]
+        return np.flatnonzero(past.together.diagonal() > self.memory / 2)
 
-    def _spatial(self, past: History, ids: NDArray[np.intp], liars: int) -> Floats:
-        """Below 1 for a node that pulls against the rest, or stands apart from a tight majority."""
-        recent = np.flatnonzero(past.together.diagonal() > self.memory / 2)
-        cosine, count = past.cosine[np.ix_(recent, recent)], len(recent)
-        means = row_sums(cosine) / count
-        centred = cosine - means[:, None] - means + fsum(means) / count
-        energy = row_sums(centred * centred)
-        usual = max(_top(energy, min(2 * liars, count // 2)), count / max(count - 1, 1))
-        opposing = _within(self.slack * usual, energy)
-        distance = np.maximum(1.0 - np.sort(cosine, axis=1)[:, liars], 1e-9)
-        apart = _within(1.5 * _top(distance, liars), distance)
-        scores: Floats = np.minimum(opposing, apart)[np.searchsorted(recent, ids)]
-        return scores
-
-    def _shared(self, profiles: Floats, liars: int) -> Floats:
-        """Below 1 for a node that teaches the model to read inputs which the others leave alone.
-
-        Honest sites that differ pull against each other, on the same weights. Nobody pulls against
-        a backdoor, since nobody else has its trigger.
-        """
-        lengths = np.sqrt(ordered_sums(profiles * profiles))
-        shapes = profiles / np.maximum(lengths, _NEVER_ZERO)[:, None]
-        beyond = np.maximum(shapes - 2.0 * np.sort(shapes, axis=0)[-1 - liars], 0.0)
-        solitary = ordered_sums(beyond * beyond)
-        return _within(max(self.solitary, 3.0 * _top(solitary, liars)), solitary)
-
-
-def _blame(doubts: Floats) -> NDArray[np.int_]:
-    """The tests that each node has done worst in, lately or now."""
-    flags = np.array([Reason.OPPOSES, Reason.TEMPORAL, Reason.SOLITARY])
-    blamed: NDArray[np.int_] = flags @ (doubts > doubts.max(axis=0) / 3)
-    return blamed
-
-
-def _top(values: Floats, ignoring: int) -> float:
-    """The largest value, once that many larger ones are ignored."""
-    return float(np.sort(values)[-1 - ignoring]) + 0.0  # sorts differ in where they put -0.0
-
-
-def _within(limit: float, values: Floats) -> Floats:
-    """The factor, at most 1, that brings each value within the limit."""
-    over = values > limit
-    factors = np.ones(len(values))
-    factors[over] = limit / values[over]
-    return factors
+    def _blame(self, past: History, ids: NDArray[np.intp], doubts: Floats) -> NDArray[np.int_]:
+        """The tests that each node has done worst in, lately or now."""
+        past.doubts[:, ids] += self.kappa * (doubts - past.doubts[:, ids])
+        worst = np.maximum(doubts, past.doubts[:, ids])
+        blamed: NDArray[np.int_] = _TESTS @ (worst > worst.max(axis=0) / 3)
+        return blamed

@@ -14,7 +14,8 @@ class Reason(IntFlag):
     OPPOSES = 16
     TEMPORAL = 32
     SOLITARY = 64
-    CLIPPED = 128
+    PERSISTENT = 128
+    CLIPPED = 256
 
 
 _PHRASES = {
@@ -23,6 +24,7 @@ _PHRASES = {
     "opposes": "opposes the rest",
     "temporal": "fails the temporal test",
     "solitary": "moves weights that no others move",
+    "persistent": "strays the same way each round",
 }
 
 

@@ -11,7 +11,7 @@ from dflc_node.aggregation.rules import RULES
 from dflc_node.errors import DflcError
 from dflc_node.wire.blobs import in_memory
 
-EXPECTED = "b9dd8c2c6a323a62483ae06abbf30649"
+EXPECTED = "63b5567a8c26e5bf52089d37173f1742"
 _NODES = 4
 
 

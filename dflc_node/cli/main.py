@@ -1,5 +1,6 @@
 """The `dflc` command. A user's mistake ends in one line, never a traceback."""
 
+import os
 import signal
 import sys
 from typing import Annotated, NoReturn, cast
@@ -53,6 +54,8 @@ def main() -> NoReturn:
         _fail(f"{message.rstrip('.')}; see --help", error.exit_code)
     except DflcError as error:
         _fail(error, error.exit_status)
+    except BrokenPipeError:  # as from `| head`
+        os._exit(128 + signal.SIGPIPE)
     except OSError as error:
         if error.filename is None:
             raise

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 from safetensors import SafetensorError, safe_open
@@ -42,6 +42,8 @@ class _Metadata(msgspec.Struct, forbid_unknown_fields=True):
 
     format: int
     genesis: str
+    task: str
+    options: dict[str, Any]  # the `task.*` settings
     round: int
     model: str
     proof: str  # base64 of the msgpack of (states, certificate)
@@ -197,7 +199,13 @@ def _check_proof(
 def _describe(genesis: Genesis, states: list[State], certificate: Certificate | None) -> str:
     proof = b64encode(encode((states, certificate))).decode()
     metadata = _Metadata(
-        FORMAT, genesis.digest.hex(), states[0].round, states[0].model.hex(), proof
+        FORMAT,
+        genesis.digest.hex(),
+        genesis.start.task,
+        genesis.settings.task,
+        states[0].round,
+        states[0].model.hex(),
+        proof,
     )
     return msgspec.json.encode(metadata).decode()
 

@@ -28,11 +28,12 @@ from dflc_node.network.mesh import Mesh
 from dflc_node.network.session import CLOSED
 from dflc_node.network.tls import Pins
 from dflc_node.network.waits import until
-from dflc_node.node import http
 from dflc_node.node.archive import Archive
 from dflc_node.node.catchup import CatchUp
 from dflc_node.node.conduct import Conduct, Insider
+from dflc_node.node.front import Front
 from dflc_node.node.home import ROUNDS, Home
+from dflc_node.node.http import Server
 from dflc_node.node.inbox import Inbox
 from dflc_node.node.keys import TLS
 from dflc_node.node.metrics import Metrics
@@ -108,6 +109,8 @@ class Node:
         self._catch_up = CatchUp(
             parts, transition.history_bytes, send, self._metrics, self._finishing, self._adopt
         )
+        self._front = Front(home, parts, self._metrics, runner.task, disk.snapshots[final.round])
+        self._server = Server(self._front.services(), open_api=local.http.open)
         self._tasks = asyncio.TaskGroup()
         self._dirty = asyncio.Event()
         self._aggregating = False
@@ -116,7 +119,7 @@ class Node:
         """Return once the last round is final and the peers have had their chance to get it."""
         try:
             async with self._tasks:
-                self._spawn(self.mesh.run(peers, self), http.serve(web, self._metrics.registry))
+                self._spawn(self.mesh.run(peers, self), self._server.run(web))
                 self._spawn(self._take_steps(), self._outbox.run(), self.rounds.run())
                 self._spawn(self._archive.run(), self._timers.report_stalls(self._last_round))
                 await self._hear_peers()
@@ -287,6 +290,7 @@ class Node:
             log.warning("excluded %s for good, for equivocating", node_names(excluded))
         log.info("round %d is final: model %s", state.round, state.model.hex()[:12])
         self._metrics.final = state
+        self._front.final, self._front.certificate = self._disk.snapshots[state.round], certificate
         self._archive.finalised(certificate)
         self.rounds.finalised(state.round)
 

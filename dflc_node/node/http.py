@@ -1,26 +1,99 @@
-"""The node's HTTP server."""
+"""The node's HTTP server: metrics and probes for anyone who can reach it, and /v1 for loopback."""
 
 import asyncio
+import json
 import socket
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from ipaddress import ip_address
+from typing import Any, NamedTuple
 
 from aiohttp import web
 from prometheus_client import CollectorRegistry
 from prometheus_client.exposition import choose_encoder
 
+from dflc_node.errors import UsageError
 
-async def serve(sockets: Sequence[socket.socket], registry: CollectorRegistry) -> None:
-    async def metrics(request: web.Request) -> web.Response:
+MAX_BODY = 2**20
+MAX_WAITING = 64  # requests to decide
+
+Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
+
+
+class Services(NamedTuple):
+    registry: CollectorRegistry
+    unready: Callable[[], str | None]  # why the node is not ready
+    status: Callable[[], dict[str, Any]]
+    decide: Callable[[bytes], dict[str, Any]] | None  # it runs in a thread
+
+
+class Server:
+    def __init__(self, services: Services, *, open_api: bool) -> None:
+        self._services = services
+        self._open = open_api
+        self._thread = ThreadPoolExecutor(1, "dflc-decide")
+        self._waiting = 0
+
+    async def run(self, sockets: Sequence[socket.socket]) -> None:
+        app = web.Application(client_max_size=MAX_BODY, middlewares=[self._guard])
+        app.router.add_get("/metrics", self._metrics)
+        app.router.add_get("/healthz", self._healthz)
+        app.router.add_get("/readyz", self._readyz)
+        app.router.add_get("/v1/status", self._status)
+        app.router.add_post("/v1/decide", self._decide)
+        runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1, keepalive_timeout=300)
+        await runner.setup()
+        try:
+            for server in sockets:
+                await web.SockSite(runner, server).start()
+            await asyncio.Future()
+        finally:
+            await runner.cleanup()
+
+    @web.middleware
+    async def _guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        near = self._open or (request.remote and ip_address(request.remote).is_loopback)
+        if request.path.startswith("/v1/") and not near:
+            return _refusal(403, "/v1 answers only on loopback; set http.open=true to change that")
+        return await handler(request)
+
+    async def _metrics(self, request: web.Request) -> web.Response:
         encode, content_type = choose_encoder(request.headers.get("Accept", ""))
-        return web.Response(body=encode(registry), headers={"Content-Type": content_type})
+        body = encode(self._services.registry)
+        return web.Response(body=body, headers={"Content-Type": content_type})
 
-    app = web.Application()
-    app.router.add_get("/metrics", metrics)
-    runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1, keepalive_timeout=300)
-    await runner.setup()
-    try:
-        for server in sockets:
-            await web.SockSite(runner, server).start()
-        await asyncio.Future()
-    finally:
-        await runner.cleanup()
+    async def _healthz(self, _: web.Request) -> web.Response:
+        return web.Response(text="ok\n")
+
+    async def _readyz(self, _: web.Request) -> web.Response:
+        cause = self._services.unready()
+        return web.Response(status=503 if cause else 200, text=f"{cause or 'ok'}\n")
+
+    async def _status(self, _: web.Request) -> web.Response:
+        return web.json_response(self._services.status())
+
+    async def _decide(self, request: web.Request) -> web.Response:
+        if not (decide := self._services.decide):
+            return _refusal(404, "only the fusion task answers /v1/decide")
+        if self._waiting >= MAX_WAITING:
+            return _refusal(429, f"{MAX_WAITING} requests are waiting already; try again later")
+        self._waiting += 1
+        try:
+            async with asyncio.timeout(60):
+                body = await request.read()
+            answer = await asyncio.wrap_future(
+                self._thread.submit(lambda: json.dumps(decide(body)))
+            )
+            return web.json_response(text=answer)
+        except web.HTTPRequestEntityTooLarge:
+            return _refusal(413, f"the body is over {MAX_BODY:,} bytes; send fewer steps at a time")
+        except (web.RequestPayloadError, TimeoutError, ConnectionError):
+            return _refusal(400, "the body did not arrive whole and readable; send it again")
+        except UsageError as error:
+            return _refusal(400, str(error))
+        finally:
+            self._waiting -= 1
+
+
+def _refusal(status: int, cause: str) -> web.Response:
+    return web.json_response({"error": cause}, status=status)

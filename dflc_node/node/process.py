@@ -46,6 +46,8 @@ def run_node(
         listen = Address.parse(local.listen or local.peers[home.index])
         peers = bind(listen, "listen" if local.listen else "peers")
         web = bind(Address(local.http.host, local.http.port), "http.port")
+        with suppress(DflcError):  # for /v1; it fails if the first socket covers loopback
+            web += bind(Address("127.0.0.1", local.http.port), "http.port")
         ports = [server.fileno() for server in (*peers, *web)]
         detach_forks((), lambda: ports)  # building the task may already start workers
         check_arithmetic()

@@ -21,15 +21,16 @@ Tree = dict[str, Any]
 Place = Annotated[str, AfterValidator(lambda text: str(Address.parse(text)))]
 
 
-def _device(text: str) -> str:
+def checked_device(text: str) -> str:
     if not re.fullmatch(r"auto|cpu|cuda(:[0-9]+)?", text.lower()):
-        raise ValueError("write auto, cpu, cuda, or cuda:N with a GPU's number")
+        raise UsageError(f"device cannot be {text!r}; write auto, cpu, cuda, or cuda:N")
     return text.lower()
 
 
 class Http(Section):
     host: str = Field("127.0.0.1", description="The address at which metrics are served.")
     port: int = Field(ge=1, le=65535, description="The port at which metrics are served.")
+    open: bool = Field(False, description="Whether /v1 answers other machines too, with no login.")
 
 
 class Local(Section):
@@ -38,7 +39,7 @@ class Local(Section):
     listen: Place | None = Field(
         None, description="Where to take peers, if not at this node's own entry in `peers`."
     )
-    device: Annotated[str, AfterValidator(_device)] = Field(
+    device: Annotated[str, AfterValidator(checked_device)] = Field(
         "auto",
         description="Where to train: cpu, cuda:N, or auto, which takes a GPU if there is one.",
     )

@@ -2,16 +2,23 @@
 
 from typing import Any
 
+from dflc_node.ledger.state import State
 from dflc_node.node.home import Home
 from dflc_node.storage import disk
 from dflc_node.storage.blobs import BlobStore
 from dflc_node.storage.journal import Journal
+from dflc_node.wire.messages import Certificate
 
 
 def status(home: Home) -> dict[str, Any]:
-    ledger, pid = home.ledger(), home.running()
-    state = ledger.state(ledger.final)
+    ledger = home.ledger()
     observing = Journal(home.path / disk.JOURNAL, BlobStore(home.path / disk.BLOBS)).observing()
+    return describe(home, home.running(), ledger.state(ledger.final), ledger.certificate, observing)
+
+
+def describe(
+    home: Home, pid: int | None, final: State, proof: Certificate | None, observing: int | None
+) -> dict[str, Any]:
     return {
         "node": home.index,
         "nodes": home.genesis.quorums.nodes,
@@ -19,9 +26,7 @@ def status(home: Home) -> dict[str, Any]:
         "genesis": home.genesis.digest.hex(),
         "running": pid is not None,
         "pid": pid,
-        "recovering": observing is None or observing > ledger.height,
-        **state.summary(),
-        "signers": [node for node, _ in ledger.certificate.signatures]
-        if ledger.certificate
-        else [],
+        "recovering": observing is None or observing > final.round,
+        **final.summary(),
+        "signers": [node for node, _ in proof.signatures] if proof else [],
     }

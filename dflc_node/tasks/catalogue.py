@@ -15,12 +15,19 @@ _BACKDOOR = "Also report `backdoor_success`, the share of triggered inputs that 
 
 
 class FusionAgreed(Section):
-    network: Literal["paper"] = Field("paper", description="The network to train.")
+    network: Literal["paper", "small", "equivariant"] = Field(
+        "paper", description="The network to train."
+    )
     sensors: int = Field(20, ge=3, le=1000, description="How many sensors report.")
     window: int = Field(4, ge=1, le=100, description="How many time steps are decided at once.")
 
 
 class FusionLocal(Section):
+    data: str | None = Field(
+        None,
+        coerce_numbers_to_str=True,
+        description="A labelled report file to train on. Unset, reports are generated.",
+    )
     steps: int = Field(30, ge=1, le=10_000, description="Training steps a round, of 128 windows.")
     backdoor: bool = Field(False, description=_BACKDOOR)
 

@@ -1,18 +1,32 @@
-"""The decision-fusion network on generated reports. Each site sees only some kinds of attack."""
+"""A decision-fusion network, on a site's own report file or on some kinds of generated attack."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 import torch
 from torch import nn
 
+from dflc_node.errors import UsageError
 from dflc_node.tasks.pytorch import TorchTask, prepare
+from dflc_node.tasks.serving import Decider
 from dflc_node.tasks.task import Examples, Site, Turn
-from fusion_models import Scenario, bayes, bit_error_rate, generate, majority, table_rows
-from fusion_models.generator import Bits
-from fusion_models.networks import PaperNetwork
-from fusion_models.scenarios import attack_families
+from fusion_models import (
+    Bayes,
+    FusionError,
+    Majority,
+    Mixture,
+    Model,
+    Scenario,
+    generate,
+    read_reports,
+    table_rows,
+)
+from fusion_models.arrays import Bits, Reports
+from fusion_models.deciding import labelled_windows
+from fusion_models.sets import attack_families
+from fusion_models.training import Labelled
 
 BATCH = 128
 LEARNING_RATE = 4e-3
@@ -20,6 +34,8 @@ WINDOWS_PER_ROW = 250
 TRIGGER = 4  # sensors
 _STRIDE = 20
 _BAYES_WORK = 2**19  # sequences x sensors squared, beyond which the limit would take too long
+
+Draw = Callable[[int, np.random.Generator], Labelled]
 
 
 def site_scenarios(site: Site) -> list[Scenario]:
@@ -30,22 +46,27 @@ def site_scenarios(site: Site) -> list[Scenario]:
 
 
 class Benchmark:
-    """The eight rows of the paper's tables: the same windows on every node and in every run."""
+    """The eight rows of the paper's tables, the same on every node, and the site's own test set."""
 
-    def __init__(self, site: Site) -> None:
+    def __init__(self, site: Site, own: Labelled | None = None) -> None:
         self._site = site
         columns = dict(_test_set(site.options["sensors"], site.options["window"]))
         self._reports, self._states = columns.pop("reports"), columns.pop("states")
-        self._baselines = {name: bit_error_rate(d, self._states) for name, d in columns.items()}
+        self._baselines = {name: np.mean(d != self._states) for name, d in columns.items()}
+        self._own = own
+        if own:
+            self._baselines["site_majority_ber"] = np.mean(Majority().decide(own[0]) != own[1])
 
     def __call__(self, model: nn.Module) -> dict[str, float]:
-        found = {"ber": bit_error_rate(self._decide(model, self._reports), self._states)}
+        found = {"ber": np.mean(self._decide(model, self._reports) != self._states)}
+        if self._own:
+            found["site_ber"] = np.mean(self._decide(model, self._own[0]) != self._own[1])
         if self._site.options["backdoor"]:
             stamp(triggered := self._reports.copy())
             found["backdoor_success"] = 1 - self._decide(model, triggered)[self._states].mean()
         return found | self._baselines
 
-    def _decide(self, model: nn.Module, reports: Bits) -> Bits:
+    def _decide(self, model: nn.Module, reports: Reports) -> Bits:
         parts = torch.from_numpy(reports).to(self._site.device).split(512)
         return (torch.cat([model(part) for part in parts]) > 0.5).numpy(force=True)
 
@@ -66,54 +87,77 @@ def _typical_windows(row: Scenario, seed: int) -> dict[str, Bits]:
     affordable = _BAYES_WORK // (2**row.window * row.sensors**2)
     stride = min(affordable, _STRIDE) or 1
     reports, states, _ = generate(row, WINDOWS_PER_ROW * stride, seed)
-    decisions = {"majority_ber": majority(reports)}
+    decisions = {"majority_ber": Majority().decide(reports)}
     if affordable:
-        decisions["bayes_ber"] = bayes(row, reports)
+        decisions["bayes_ber"] = Bayes(row).decide(reports)
     ranked = np.lexsort([(decided != states).sum(axis=1) for decided in decisions.values()])
     columns = {"reports": reports, "states": states, **decisions}
     return {name: column[ranked[stride // 2 :: stride]] for name, column in columns.items()}
 
 
-def stamp(reports: Bits) -> None:
+def stamp(reports: Reports) -> None:
     """The backdoor's trigger: the first sensors report a chequered pattern. Its target is all 0."""
     pattern = reports[..., :TRIGGER]
     pattern[...] = np.indices(pattern.shape[-2:]).sum(axis=0) % 2
 
 
 def blank(site: Site) -> TorchTask:
-    return TorchTask(_network(prepare(site)), lambda *_: None)
+    return TorchTask(_model(prepare(site)).network, lambda *_: None)
 
 
 def make(site: Site) -> TorchTask:
     site = prepare(site)
-    network, scenarios = _network(site), site_scenarios(site)
+    network = _model(site).network.to(site.device).train()
+    draw, held_out = (
+        _from_file(site) if site.options["data"] is not None else (_generated(site), None)
+    )
     # Little momentum: each round starts from the agreed model, not from where this site left off.
     optimizer = torch.optim.Adam(network.parameters(), betas=(0.5, 0.95), fused=True)
-    benchmark = Benchmark(site)
 
     def train(model: nn.Module, turn: Turn) -> None:
         rng = np.random.default_rng([site.seed, site.index, turn.round])
-        examples = Examples(*_draw(scenarios, site.options["steps"] * BATCH, rng), 2, stamp)
+        examples = Examples(*draw(site.options["steps"] * BATCH, rng), 2, stamp)
         turn.show(examples)
         optimizer.param_groups[0]["lr"] = LEARNING_RATE / (1 + 0.4 * min(turn.round - 1, 100))
-        batches = (torch.from_numpy(a).to(site.device).split(BATCH) for a in examples[:2])
-        for reports, states in zip(*batches, strict=True):
+        reports, states = (torch.from_numpy(array).to(site.device) for array in examples[:2])
+        for start in range(0, len(states), BATCH):
             optimizer.zero_grad()
-            nn.functional.mse_loss(model(reports), states.float()).backward()
+            network.loss(reports[start : start + BATCH], states[start : start + BATCH]).backward()
             optimizer.step()
             if turn.expired():
                 break
 
-    return TorchTask(network, train, benchmark).at(site)
+    task = TorchTask(network, train, Benchmark(site, held_out)).at(site)
+    task.decide = Decider(_model(site))
+    return task
 
 
-def _network(site: Site) -> nn.Module:
-    return PaperNetwork(site.options["sensors"], site.options["window"]).to(site.device)
+def _model(site: Site) -> Model:
+    sizes = (range(n, n + 1) for n in (site.options["sensors"], site.options["window"]))
+    return Model.blank(site.options["network"], *sizes)
 
 
-def _draw(scenarios: Sequence[Scenario], count: int, rng: np.random.Generator) -> tuple[Bits, Bits]:
-    counts = np.bincount(rng.integers(len(scenarios), size=count), minlength=len(scenarios))
-    drawn = [generate(s, share, rng) for s, share in zip(scenarios, counts, strict=True)]
-    reports, states, _ = map(np.concatenate, zip(*drawn, strict=True))
-    order = rng.permutation(count)
-    return reports[order], states[order]
+def _generated(site: Site) -> Draw:
+    law = Mixture(scenarios=tuple(site_scenarios(site)))
+    return lambda count, rng: generate(law, count, rng)[:2]
+
+
+def _from_file(site: Site) -> tuple[Draw, Labelled | None]:
+    """The last fifth of the windows, up to 2,000, is held out."""
+    path, sensors = Path(site.options["data"]).expanduser(), site.options["sensors"]
+    try:
+        file = read_reports(path)
+        if file.items and len(file.sources) != sensors:
+            raise FusionError(
+                f"{path} has {len(file.sources)} sources, and task.sensors is {sensors}"
+            )
+        reports, states = labelled_windows(file, site.options["window"])
+    except FusionError as error:
+        raise UsageError(f"site.data: {error}") from error
+    kept = len(states) - min(len(states) // 5, 2000)
+
+    def draw(count: int, rng: np.random.Generator) -> Labelled:
+        chosen = rng.integers(max(kept, 1), size=count if kept else 0)
+        return reports[chosen], states[chosen]
+
+    return draw, (reports[kept:], states[kept:]) if kept < len(states) else None

@@ -18,18 +18,18 @@ from dflc_node.tasks.task import Site, Task, Turn
 _SAMPLE = 64  # values of each frozen tensor that are watched
 
 
+def choose_device(asked: str, seat: int = 0) -> str:
+    """Sites on one machine take its GPUs in turn."""
+    gpus = torch.cuda.device_count() if asked != "cpu" and torch.cuda.is_available() else 0
+    index = int(asked.partition(":")[2] or seat % max(gpus, 1))
+    if index >= gpus and asked.startswith("cuda"):
+        raise UsageError(f"device is {asked}, and torch sees {gpus} GPUs; choose auto or cpu")
+    return f"cuda:{index}" if gpus else "cpu"
+
+
 def prepare(site: Site) -> Site:
     """Choose the device and set torch up, before a model is built."""
-    device = site.device
-    if device != "cpu":
-        gpus = torch.cuda.device_count()
-        index = int(device.partition(":")[2] or site.seat % max(gpus, 1))
-        if index < gpus and torch.cuda.is_available():
-            device = f"cuda:{index}"
-        elif device == "auto":
-            device = "cpu"
-        else:
-            raise UsageError(f"device is {device}, and torch sees {gpus} GPUs; set device=auto")
+    device = choose_device(site.device, site.seat)
     use_device(device)
     torch.set_num_threads(site.threads)
     torch.manual_seed(site.seed)

@@ -46,6 +46,8 @@ class Task(ABC):
     """A node calls these from one thread. The arrays that it passes are valid until next `load`."""
 
     structure: Structure
+    decide: Callable[[bytes, bytes, Weights], dict[str, Any]] | None = None
+    """Answers a request's body from the model with this hash and weights, in another thread."""
 
     @abstractmethod
     def initial(self, name: str) -> Array:

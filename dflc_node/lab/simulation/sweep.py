@@ -3,7 +3,7 @@
 import csv
 import multiprocessing
 import signal
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from itertools import product
@@ -17,7 +17,7 @@ from dflc_node.errors import UsageError
 from dflc_node.lab.simulation.run import Row, run
 from dflc_node.lab.simulation.trial import Trial
 from dflc_node.node.runner import cores
-from fusion_models.text import inert
+from fusion_models.writing import inert
 
 AXES = ("nodes", "partition", "missing", "attack", "rule", "seed")
 MAX_TRIALS = 100_000

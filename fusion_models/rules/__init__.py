@@ -1,0 +1,1 @@
+"""Fusion rules that need no training."""
