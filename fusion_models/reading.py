@@ -2,19 +2,23 @@
 
 import csv
 import re
-from array import array
 from collections.abc import Iterable
-from itertools import chain, islice
+from itertools import chain, compress, islice
 from os import PathLike
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fusion_models.arrays import Floats, FusionError, Indices, Reports
 from fusion_models.headers import CODES, Header, find_header
 
-_TITLE_LINES = 30
+Cells = NDArray[np.object_]
+_EMPTY, _INVALID = 2, 3
+_CODES = CODES | {"": _EMPTY}
+_BREAK = re.compile(r"\r\n?|\n")
+_TITLE_LINES, _CELLS = 30, 4096
 MAX_DENSE = 2**28  # items x sources, for the rules that need every pair
 
 
@@ -55,21 +59,26 @@ class _Column:
 
     def __init__(self, what: str) -> None:
         self._what = what
-        self.cells = array("i")
+        self._found = [np.zeros((4, 0), np.int32)]
 
-    def add(self, line: int, item: int, source: int, text: str) -> None:
-        code = CODES.get(text)
-        if code is None and (text := text.strip()) and (code := CODES.get(text.lower())) is None:
+    def add(self, cells: Cells, lines: Indices, items: Indices, sources: Indices) -> None:
+        """`cells` has a row for each line, and `sources` is broadcast against it."""
+        texts = cells.ravel().tolist()
+        known = {text: _CODES.get(text.strip().lower(), _INVALID) for text in set(texts)}
+        codes = np.fromiter(map(known.get, texts), np.int8, len(texts)).reshape(cells.shape)
+        for row, column in np.argwhere(codes == _INVALID)[:1]:
             raise FusionError(
-                f"line {line}: the {self._what} {text[:40]!r} is none of 0/1, true/false, yes/no "
-                "and -1/+1; leave a missing one empty"
+                f"line {lines[row]}: the {self._what} {cells[row, column][:40]!r} is none of 0/1, "
+                "true/false, yes/no and -1/+1; leave a missing one empty, and remove other columns"
             )
-        if code is not None:
-            self.cells.extend((line, item, source, code))
+        rows, _ = given = np.nonzero(codes != _EMPTY)
+        owners = np.broadcast_to(sources, cells.shape)[given]
+        self._found.append(np.array([lines[rows], items[rows], owners, codes[given]], np.int32))
 
-    def settled(self, items: list[str]) -> tuple[Indices, Indices, Floats]:
-        """Each pair once, sorted."""
-        line, item, source, code = np.frombuffer(self.cells, np.intc).reshape(-1, 4).T
+    def settled(self, items: list[str], places: Indices) -> tuple[Indices, Indices, Floats]:
+        """Each pair once, sorted, with each source moved to its place."""
+        line, item, source, code = np.hstack(self._found)
+        source = places[source]
         if (code == 0).any() and (code < 0).any():
             first, second = sorted(line[(code == value).argmax()] for value in (0, -1))
             raise FusionError(
@@ -88,57 +97,66 @@ class _Column:
 
 
 class _Table:
+    """It takes many rows at a time, column by column, which is several times as fast."""
+
     def __init__(self, header: Header) -> None:
         self._header = header
         self._items: dict[str, int] = {}
         self._sources: dict[str, int] = {}
         self._reports, self._states = _Column("report"), _Column("state")
-        self._unnamed = set(range(header.width)) - {header.item, header.state, *header.reports}
 
-    def read(self, lines: Iterable[str]) -> ReportFile:
-        header, line = self._header, self._header.line
-        rows = csv.reader(lines, delimiter=header.separator, skipinitialspace=True)
-        for row in rows:
-            if "".join(row).strip():
-                self._add(line + 1, row + [""] * (header.width - len(row)))
-            line = header.line + rows.line_num
+    def read(self, text: Iterable[str]) -> ReportFile:
+        header = self._header
+        rows = csv.reader(text, delimiter=header.separator, skipinitialspace=True)
+        done = header.line
+        while batch := list(islice(rows, _CELLS // header.width + 1)):
+            joined = list(map("".join, batch))
+            lines = done + 1 + np.arange(len(batch))
+            if lines[-1] != (done := header.line + rows.line_num):  # a quoted cell spans lines
+                lines[1:] += np.cumsum([len(_BREAK.findall(row)) for row in joined[:-1]], dtype=int)
+            filled = [
+                bool(row.strip().strip("`")) for row in joined
+            ]  # nor is a Markdown fence a row
+            self._add(list(compress(batch, filled)), lines[filled])
+
         items, sources = list(self._items), list(header.reports.values())
+        places = np.arange(len(sources))
         if header.source is not None:
             sources = sorted(self._sources, key=_natural)
-            places = np.argsort([self._sources[name] for name in sources]).astype(np.intc)
-            column = np.frombuffer(self._reports.cells, np.intc)[2::4]
-            column[:] = places[column]
-        labelled, _, labels = self._states.settled(items)
+            places = np.argsort([self._sources[name] for name in sources])
+        labelled, _, labels = self._states.settled(items, np.zeros(1, int))
         states = np.full(len(items), np.nan)
         states[labelled] = labels
-        return ReportFile(items, sources, *self._reports.settled(items), states)
+        return ReportFile(items, sources, *self._reports.settled(items, places), states)
 
-    def _add(self, line: int, row: list[str]) -> None:
+    def _add(self, rows: list[list[str]], lines: Indices) -> None:
         _, _, width, key, state, source, reports = self._header
-        if len(row) > width and "".join(row[width:]).strip():
-            raise FusionError(
-                f"line {line} has more cells than the header; quote any name with a separator"
-            )
-        item = _index(self._items, line, "item", str(len(self._items)) if key is None else row[key])
-        if source is not None:
-            (place,) = reports
-            self._reports.add(
-                line, item, _index(self._sources, line, "source", row[source]), row[place]
-            )
+        for place in np.flatnonzero(np.fromiter(map(len, rows), int) != width):
+            if "".join(rows[place][width:]).strip():
+                raise FusionError(
+                    f"line {lines[place]} has more cells than the header; check its separators"
+                )
+            rows[place] = (rows[place] + [""] * width)[:width]
+        cells = np.fromiter(chain.from_iterable(rows), object).reshape(-1, width)
+        numbers = map(str, range(len(self._items), len(self._items) + len(rows)))
+        items = _indices(self._items, numbers if key is None else cells[:, key], lines, "item")
+        if source is None:
+            sources = np.arange(len(reports))
+            for unnamed in set(range(width)) - {key, state, *reports}:
+                for line in lines[[text.strip().lower() in CODES for text in cells[:, unnamed]]]:
+                    raise FusionError(f"line {line} has a report in a column with no name; name it")
         else:
-            for sensor, place in enumerate(reports):
-                if text := row[place]:
-                    self._reports.add(line, item, sensor, text)
-            if any(row[place].strip().lower() in CODES for place in self._unnamed):
-                raise FusionError(f"line {line} has a report in a column with no name; name it")
+            sources = _indices(self._sources, cells[:, source], lines, "source")[:, None]
+        self._reports.add(cells[:, list(reports)], lines, items, sources)
         if state is not None:
-            self._states.add(line, item, 0, row[state])
+            self._states.add(cells[:, [state]], lines, items, np.zeros(1, int))
 
 
-def _index(known: dict[str, int], line: int, what: str, text: str) -> int:
-    if not (name := text.strip()):
-        raise FusionError(f"line {line}: the {what} has no name; give it one")
-    return known.setdefault(name, len(known))
+def _indices(known: dict[str, int], texts: Iterable[str], lines: Indices, what: str) -> Indices:
+    names = list(map(str.strip, texts))
+    if "" in names:
+        raise FusionError(f"line {lines[names.index('')]}: the {what} has no name; give it one")
+    return np.array([known.setdefault(name, len(known)) for name in names], np.intp)
 
 
 def _natural(name: str) -> tuple[str, str]:

@@ -70,7 +70,7 @@ class Optimum(Bayes):
     def _reduce(self, reports: Reports, bits: Floats) -> Floats:
         # Unless hypotheses add up to a sequence, all but the best are negligible.
         summed = len(self.law.parts()[0]) > 1 or hypothesis_bits(self.law) > self.law.window
-        return bits[self._log_joint(reports, 1e-9 if summed else 0.99).argmax(axis=1)]
+        return np.asarray(bits[self._log_joint(reports, 1e-9 if summed else 0.99).argmax(axis=1)])
 
 
 def _normalised(joint: Floats) -> Floats:
