@@ -15,9 +15,8 @@ from dflc_node.byzantine.crafted import Crafted
 from dflc_node.lab.simulation import sweep, trial
 from dflc_node.lab.simulation.adaptive import Adaptive
 from dflc_node.lab.simulation.trial import Trial
-from tests.conftest import FASHION_MNIST
+from tests.conftest import MLP
 
-MLP = Trial(settings=("task.network=mlp", f"site.data={FASHION_MNIST}"))
 SEEDS = range(100, 108)
 FLAGS = [*AGAINST_THE_MODEL, "backdoor:from=15"]
 ADAPTIVE = ["adaptive-ipm", "adaptive-alie", "adaptive-mimic", "label-flip+adaptive"]
@@ -141,6 +140,6 @@ if __name__ == "__main__":
     asked = parser.parse_args()
     for partition, nodes in product(asked.partitions, (4, 10)):
         print(f"N = {nodes}, {partition}", flush=True)
-        setting = replace(MLP, nodes=nodes, partition=partition, missing=asked.missing)
+        setting = Trial(settings=MLP, nodes=nodes, partition=partition, missing=asked.missing)
         for name in asked.parts:
             parts[name](setting, asked.jobs)

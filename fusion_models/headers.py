@@ -29,7 +29,10 @@ def find_header(lines: Sequence[str]) -> Header:
     """It is the row with the most names, where the known ones count for more."""
 
     def merit(candidate: tuple[int, str, list[str]]) -> int:
-        names = {cell.lower() for cell in candidate[2] if cell} - CODES.keys()
+        cells = candidate[2]
+        names = {cell.lower() for cell in cells if cell} - CODES.keys()
+        if len(cells) == 1 and set(cells[0]) & set(SEPARATORS):
+            return 0
         return len(names) + 2 * bool(names & _KEYS) + 10**6 * ({"source", "report"} <= names)
 
     candidates = [

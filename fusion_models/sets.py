@@ -118,10 +118,6 @@ def parse(text: str, sensors: int = 20, window: int = 4) -> dict[str, Law]:
         error = invalid.errors()[0]
         cause = error["msg"].removeprefix("Value error, ").replace("Input", repr(error["input"]))
         raise FusionError(f"in the scenario {text!r}, {cause}") from None
-    except TypeError:
-        raise FusionError(
-            f"the set {kind!r} varies that itself; leave it out of {text!r}"
-        ) from None
 
 
 def assumed(texts: list[str] | None, sensors: int, window: int) -> Mixture:

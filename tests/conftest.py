@@ -11,7 +11,10 @@ from dflc_node.ledger.state import Snapshot
 from dflc_node.node.keys import deal
 from dflc_node.wire.blobs import in_memory
 
+# Tests run side by side, and threads that spin while they wait would only slow the others.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
 FASHION_MNIST = os.environ.get("FASHION_MNIST", "/usr/share/datasets/fashion-mnist")
+MLP = ("task.network=mlp", f"site.data={FASHION_MNIST}")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

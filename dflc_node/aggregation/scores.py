@@ -18,8 +18,9 @@ def spatial(cosine: Floats, liars: int, slack: float) -> Floats:
     energy = row_sums(centred * centred)
     usual = max(top(energy, min(2 * liars, count // 2)), count / max(count - 1, 1))
 
-    distance = np.maximum(1.0 - np.sort(cosine, axis=1)[:, liars], 1e-9)
-    return np.minimum(within(slack * usual, energy), within(1.5 * top(distance, liars), distance))
+    distance = 1.0 - np.sort(cosine, axis=1)[:, liars]
+    reach = max(1.5 * top(distance, liars), 0.3)  # so that no tight clique can shut the rest out
+    return np.minimum(within(slack * usual, energy), within(reach, distance))
 
 
 def faint(cosine: Floats, liars: int) -> Floats:

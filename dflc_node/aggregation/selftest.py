@@ -11,7 +11,7 @@ from dflc_node.aggregation.rules import RULES
 from dflc_node.errors import DflcError
 from dflc_node.wire.blobs import in_memory
 
-EXPECTED = "63b5567a8c26e5bf52089d37173f1742"
+EXPECTED = "752334f7daacd2cb91c949d0762af68d"
 _NODES = 4
 
 

@@ -6,8 +6,8 @@ import signal
 import subprocess
 import sys
 import time
-from contextlib import suppress
-from urllib.request import ProxyHandler, build_opener
+from contextlib import closing, suppress
+from http.client import HTTPConnection, HTTPException
 
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -113,14 +113,18 @@ class Nodes:
     def alarms(self, index):
         return [line for line in self.log(index).splitlines() if " INFO " not in line]
 
+    def ask(self, index, path, body=None, host="127.0.0.1"):
+        """The status and text of the answer; 0 while the node does not give one."""
+        with closing(HTTPConnection(host, self.port + 2 * index + 1, 60, (host, 0))) as connection:
+            try:
+                connection.request("GET" if body is None else "POST", path, body)
+                answer = connection.getresponse()
+                return answer.status, answer.read().decode()
+            except (OSError, HTTPException):
+                return 0, ""
+
     def scrape(self, index):
-        """The metric families; none while the node does not answer."""
-        url = f"http://127.0.0.1:{self.port + 2 * index + 1}/metrics"
-        try:
-            text = build_opener(ProxyHandler({})).open(url, timeout=30).read().decode()
-        except OSError:
-            return []
-        return list(text_string_to_metric_families(text))
+        return list(text_string_to_metric_families(self.ask(index, "/metrics")[1]))
 
     def metric(self, index, name, /, **labels):
         """The sum of the samples that have these labels."""

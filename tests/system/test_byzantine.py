@@ -4,13 +4,13 @@ from itertools import combinations
 
 import pytest
 
-from dflc_node.byzantine.catalogue import KINDS
+from dflc_node.byzantine.catalogue import AGAINST_THE_MODEL, KINDS
 from dflc_node.ledger.payload import Payloads
 from dflc_node.node.home import Home
 from dflc_node.storage.blobs import read_blob
 
 HONEST = (0, 1, 2)
-AGAINST_CONSENSUS = [name for name in KINDS if name not in ("sign-flip", "scale")]
+AGAINST_CONSENSUS = ["nan", *(name for name in KINDS if name not in AGAINST_THE_MODEL)]
 
 
 def attacked(cluster, *flags, settings=()):
