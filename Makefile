@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test test-deployment lint
 
 demo: .venv/installed
 	$(BIN)/dflc demo
 
 test: lint
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses=3 --dist=worksteal
+
+test-deployment: .venv/installed-dev
+	$(BIN)/pytest -m deployment -s
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -9,6 +9,7 @@ import typer
 
 from dflc_node.cli import auditing, ceremony, experiments, fusion, running
 from dflc_node.errors import DflcError
+from dflc_node.network.ciphers import prefer_chacha_without_aes
 
 # Where this class lives differs between the releases of typer, and Flower needs an old one.
 _ARGUMENT_ERROR = cast(type[typer.BadParameter], typer.BadParameter.__base__)
@@ -45,6 +46,7 @@ def _options(
 
 
 def main() -> NoReturn:
+    prefer_chacha_without_aes()
     try:
         sys.exit(app(prog_name="dflc", standalone_mode=False))
     except _ARGUMENT_ERROR as error:

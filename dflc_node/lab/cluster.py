@@ -77,7 +77,7 @@ class NodeProcess:
         return tracebacks
 
     def read_log(self) -> None:
-        lines = list(self._log.read())
+        lines = "\n".join(map(_as_text, self._log.read())).splitlines()
         for line in lines:
             self.last_words = line.removeprefix("dflc: ")
             self.started |= " starts after round " in line
@@ -161,6 +161,14 @@ class Cluster:
             if node.process.poll() is None:
                 os.killpg(node.process.pid, signal.SIGKILL)
             node.process.communicate()
+
+
+def _as_text(line: str) -> str:
+    """A line of a log in JSON, as it would be in text."""
+    with suppress(ValueError, KeyError, TypeError):
+        record = json.loads(line)
+        return f"- - {record['level'].upper()} {record['message']}"
+    return line
 
 
 def free_ports(count: int) -> int:

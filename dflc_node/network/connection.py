@@ -52,6 +52,7 @@ class Connection:
         loop = asyncio.get_running_loop()
         self._writer = asyncio.StreamWriter(transport, self._protocol, self._reader, loop)
         self.tls: ssl.SSLObject = transport.get_extra_info("ssl_object")
+        self.cipher: str = transport.get_extra_info("cipher")[0]
         self._descriptor: int = transport.get_extra_info("socket").fileno()
         return self
 

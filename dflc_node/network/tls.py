@@ -10,6 +10,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
 from dflc_node.errors import DflcError
+from dflc_node.network.ciphers import PRIORITIZE_CHACHA
 
 
 def new_identity() -> tuple[str, str]:
@@ -39,6 +40,7 @@ class Pins:
         self.client = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         self.server = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         self.server.num_tickets = 0
+        self.server.options |= PRIORITIZE_CHACHA
         for context in (self.client, self.server):
             context.minimum_version = ssl.TLSVersion.TLSv1_3
             context.check_hostname = False

@@ -96,9 +96,9 @@ class Node:
 
         self._workers = Workers(agreed.ordering)
         self._inbox = Inbox(genesis, limit, disk.blobs, self._workers, self._handle)
-        self._outbox = Outbox(home.path, disk, send, self._on_stored)
         final = disk.snapshots[min(disk.snapshots)].state
-        self._metrics = Metrics(me, final, self.mesh, self._depth)
+        self._metrics = Metrics(parts, final, self._depth)
+        self._outbox = Outbox(home.path, disk, send, self._on_stored, self._metrics.fsyncs.observe)
         self.rounds = RoundLog(home.path / ROUNDS, disk.ledger, self._metrics)
         self._waiting = Waiting(agreed, me, monotonic())
         self._timers = Timers(parts, self._waiting, self._inbox, self._changed)
@@ -155,7 +155,7 @@ class Node:
     # What the network brings
 
     def connected(self, peer: int) -> None:
-        log.info("connected to node%d", peer)
+        log.info("connected to node%d with %s", peer, self.mesh.sessions[peer].bulk.cipher)
         self._waiting.connected(peer, monotonic())
         self._replica.connected(peer)
         self._timers.review()
@@ -289,7 +289,7 @@ class Node:
         if excluded := state.excluded - self._metrics.final.excluded:
             log.warning("excluded %s for good, for equivocating", node_names(excluded))
         log.info("round %d is final: model %s", state.round, state.model.hex()[:12])
-        self._metrics.final = state
+        self._metrics.final, self._metrics.final_at = state, monotonic()
         self._front.final, self._front.certificate = self._disk.snapshots[state.round], certificate
         self._archive.finalised(certificate)
         self.rounds.finalised(state.round)

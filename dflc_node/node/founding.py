@@ -17,6 +17,7 @@ from dflc_node.node import settings
 from dflc_node.node.audit import final_model
 from dflc_node.node.home import GENESIS, Home
 from dflc_node.node.keys import deal
+from dflc_node.node.prometheus import write_configuration
 from dflc_node.node.settings import Local, Tree
 from dflc_node.storage import files
 from dflc_node.storage.blobs import BlobStore
@@ -116,6 +117,7 @@ def found(folder: Path, plan: Plan, addresses: Sequence[Address]) -> Genesis:
         dealt = deal(len(addresses))
         genesis = Genesis.of(Charter(members=tuple(k.identity() for k in dealt), start=start))
         files.create(draft / GENESIS, genesis.text)
+        write_configuration(draft, everyone)
         for index, (keys, local) in enumerate(zip(dealt, everyone, strict=True)):
             Home.create(draft / f"node{index}", genesis, keys, local, model, base)
         del model, base  # and with them their drafts

@@ -2,15 +2,18 @@
 
 import logging
 from collections.abc import Callable, Iterable, Iterator
+from importlib.metadata import version
 from itertools import product
+from platform import python_version
+from time import monotonic
 
-from prometheus_client import CollectorRegistry, Counter, Histogram, Metric, ProcessCollector
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metric, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from dflc_node.aggregation.reasons import Reason, label
 from dflc_node.ledger.state import State
-from dflc_node.network.mesh import Mesh
+from dflc_node.node.conduct import Insider
 from dflc_node.wire.faults import Fault
 
 log = logging.getLogger(__name__)
@@ -31,11 +34,11 @@ _PHASE_BUCKETS = (0.003, 0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100, 300, 1000)
 
 
 class Metrics(Collector):
-    def __init__(self, me: int, final: State, mesh: Mesh, depth: Callable[[], int]) -> None:
-        self._me = me
-        self._mesh = mesh
+    def __init__(self, node: Insider, final: State, depth: Callable[[], int]) -> None:
+        self._node = node
+        self._me = node.member.signer.index
         self._depth = depth
-        self.final = final
+        self.final, self.final_at = final, monotonic()
         self.task: dict[str, float] = {}
         self.registry = registry = CollectorRegistry()
         self._logged: set[tuple[int, Fault]] = set()
@@ -58,6 +61,15 @@ class Metrics(Collector):
             buckets=_PHASE_BUCKETS,
             registry=registry,
         )
+        self.fsyncs = Histogram(
+            "dflc_fsync_seconds",
+            "Time to write a batch of votes, payloads or states, and to sync it.",
+            buckets=(0.0003, 0.001, *_PHASE_BUCKETS[:8]),
+            registry=registry,
+        )
+        built = {"version": version("dflc"), "python": python_version(), "node": self._me}
+        built["aggregation"] = node.genesis.settings.aggregation
+        Gauge("dflc_build_info", "Always 1.", built, registry=registry).labels(**built).set(1)
         ProcessCollector(namespace="dflc", registry=registry)
         registry.register(self)
 
@@ -69,7 +81,8 @@ class Metrics(Collector):
             log.warning("node%d %s (%s)", peer, _SEEN[fault], detail or fault.value)
 
     def collect(self) -> Iterator[Metric]:
-        state, mesh = self.final, self._mesh
+        state, mesh = self.final, self._node.mesh
+        replica, quorums = self._node.replica, self._node.genesis.quorums
         nodes, subset = range(len(state.trust)), {node for node, _ in state.subset}
         for name, text, value in (
             ("round", "The last final round.", state.round),
@@ -78,6 +91,14 @@ class Metrics(Collector):
                 "The first 48 bits of its model's hash.",
                 int.from_bytes(state.model[:6]),
             ),
+            ("round_age_seconds", "Since that round, or the start.", monotonic() - self.final_at),
+            (
+                "rounds_behind",
+                "Certified rounds that this node has yet to finish or catch up on.",
+                max(replica.finality.certified_round - replica.state.round, 0),
+            ),
+            ("nodes", "N, the members.", quorums.nodes),
+            ("quorum", "N - F, the nodes that a round needs.", quorums.quorum),
             ("subset_size", "The proposals in its subset.", len(subset)),
             (
                 "agreed_delay_seconds",

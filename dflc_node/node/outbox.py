@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from time import monotonic
 
 from dflc_node.consensus.step import Durable, Retire, Step
 from dflc_node.node.conduct import Send
@@ -14,12 +15,18 @@ from dflc_node.wire.messages import Certificate
 
 class Outbox:
     def __init__(
-        self, home: Path, disk: Disk, send: Send, stored: Callable[[list[Durable]], None]
+        self,
+        home: Path,
+        disk: Disk,
+        send: Send,
+        stored: Callable[[list[Durable]], None],
+        took: Callable[[float], None],
     ) -> None:
         self._home = home
         self._disk = disk
         self._send = send
         self._stored = stored
+        self._took = took
         self._thread = ThreadPoolExecutor(1, "dflc-disk")
         self._waiting = Step()
         self._filled = asyncio.Event()
@@ -42,7 +49,9 @@ class Outbox:
                 await self._filled.wait()
                 batch, self._committing = self._waiting.take(), True
                 self._filled.clear()
+                started = monotonic()
                 await loop.run_in_executor(self._thread, self._disk.commit, batch.persist)
+                self._took(monotonic() - started)
                 self._committing = False
                 self._release(batch)
                 if not self._waiting.persist:

@@ -21,6 +21,7 @@ from dflc_node.node.conduct import Conduct
 from dflc_node.node.daemon import Node
 from dflc_node.node.forks import detach_forks
 from dflc_node.node.home import Home
+from dflc_node.node.logs import start_logging
 from dflc_node.node.runner import TaskRunner
 from dflc_node.node.settings import Local
 from dflc_node.storage.disk import Disk
@@ -41,7 +42,8 @@ def run_node(
     supervised: bool = False,
 ) -> int:
     """Run until round `rounds` is final, or until stopped. Return the exit status."""
-    _prepare_process(local)
+    start_logging(local, home.index)
+    _prepare_process()
     with home.locked():
         listen = Address.parse(local.listen or local.peers[home.index])
         peers = bind(listen, "listen" if local.listen else "peers")
@@ -120,9 +122,7 @@ def _on_stray_exception(loop: asyncio.AbstractEventLoop, context: dict[str, Any]
         loop.default_exception_handler(context)
 
 
-def _prepare_process(local: Local) -> None:
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    logging.getLogger("dflc_node").setLevel(local.log_level.upper())
+def _prepare_process() -> None:
     # Training in pure Python would otherwise hold up every vote for 5 ms at a time.
     sys.setswitchinterval(0.001)
     # Each connection and each mapped blob takes a descriptor.

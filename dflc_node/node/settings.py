@@ -59,6 +59,7 @@ class Local(Section):
         0, ge=0, description="Also keep the model of every Kth round. 0 keeps only the newest."
     )
     log_level: Literal["debug", "info", "warning"] = Field("info", description="What to log.")
+    log_format: Literal["text", "json"] = Field("text", description="How to write the log.")
     http: Http
     site: dict[str, JsonValue] = Field({}, description="The task's local options.")
 

@@ -31,6 +31,17 @@ def one_line(result, status):
     return line
 
 
+def ask(host, port, path, body=None):
+    """The status and text of the answer; 0 while the server does not give one."""
+    with closing(HTTPConnection(host, port, 60, (host, 0))) as connection:
+        try:
+            connection.request("GET" if body is None else "POST", path, body)
+            answer = connection.getresponse()
+            return answer.status, answer.read().decode()
+        except (OSError, HTTPException):
+            return 0, ""
+
+
 class Nodes:
     def __init__(self, folder, count, *settings, task="synthetic", hosts=None, source=None):
         self.folder, self.count = folder, count
@@ -114,14 +125,7 @@ class Nodes:
         return [line for line in self.log(index).splitlines() if " INFO " not in line]
 
     def ask(self, index, path, body=None, host="127.0.0.1"):
-        """The status and text of the answer; 0 while the node does not give one."""
-        with closing(HTTPConnection(host, self.port + 2 * index + 1, 60, (host, 0))) as connection:
-            try:
-                connection.request("GET" if body is None else "POST", path, body)
-                answer = connection.getresponse()
-                return answer.status, answer.read().decode()
-            except (OSError, HTTPException):
-                return 0, ""
+        return ask(host, self.port + 2 * index + 1, path, body)
 
     def scrape(self, index):
         return list(text_string_to_metric_families(self.ask(index, "/metrics")[1]))

@@ -1,0 +1,1 @@
+../../dflc_node/node/alerts.yml
