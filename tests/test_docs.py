@@ -32,7 +32,10 @@ def run_commands(page, folder):
         assert result.returncode == 0, (arguments, result.stderr)
 
 
-@pytest.mark.parametrize("page", ["running.md", "byzantine.md", "recovery.md", "membership.md"])
+@pytest.mark.parametrize(
+    "page",
+    ["running.md", "byzantine.md", "recovery.md", "membership.md", "fusion.md", "simulating.md"],
+)
 def test_the_commands_run(page, tmp_path):
     run_commands(page, tmp_path)
 

@@ -5,6 +5,7 @@ import logging
 import math
 import socket
 from collections.abc import AsyncIterator, Coroutine, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from time import monotonic
 from typing import Any
 
@@ -112,6 +113,7 @@ class Node:
         self._front = Front(home, parts, self._metrics, runner.task, disk.snapshots[final.round])
         self._server = Server(self._front.services(), open_api=local.http.open)
         self._tasks = asyncio.TaskGroup()
+        self._stepper = ThreadPoolExecutor(1, "dflc-step")
         self._dirty = asyncio.Event()
         self._aggregating = False
 
@@ -273,7 +275,9 @@ class Node:
     async def _aggregate(self, before: Snapshot, payloads: dict[int, Blob]) -> None:
         decided, self._aggregating = monotonic(), True
         agreeing = decided - (self._trainer.proposed_at or self._waiting.began)
-        after = await asyncio.to_thread(self._transition.step, before, payloads)
+        after = await asyncio.wrap_future(
+            self._stepper.submit(self._transition.step, before, payloads)
+        )
         self._aggregating = False
         if self._replica.computed(after):
             self.rounds.computed(after.state.round, agreeing, monotonic() - decided)

@@ -1,11 +1,12 @@
 """What a node tells Prometheus, and its log of peers' faults."""
 
 import logging
+import threading
+import time
 from collections.abc import Callable, Iterable, Iterator
 from importlib.metadata import version
 from itertools import product
 from platform import python_version
-from time import monotonic
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metric, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
@@ -14,6 +15,7 @@ from prometheus_client.registry import Collector
 from dflc_node.aggregation.reasons import Reason, label
 from dflc_node.ledger.state import State
 from dflc_node.node.conduct import Insider
+from dflc_node.storage import files
 from dflc_node.wire.faults import Fault
 
 log = logging.getLogger(__name__)
@@ -30,6 +32,12 @@ _SEEN = {
     Fault.BAD_COIN: "sent a false coin share",
     Fault.BAD_CHECKPOINT: "served a false checkpoint",
 }
+_THREADS = {
+    "MainThread": "consensus",
+    "dflc-work": "consensus",
+    "dflc-step": "aggregate",
+    "dflc-disk": "store",
+}
 _PHASE_BUCKETS = (0.003, 0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100, 300, 1000)
 
 
@@ -38,7 +46,7 @@ class Metrics(Collector):
         self._node = node
         self._me = node.member.signer.index
         self._depth = depth
-        self.final, self.final_at = final, monotonic()
+        self.final, self.final_at = final, time.monotonic()
         self.task: dict[str, float] = {}
         self.registry = registry = CollectorRegistry()
         self._logged: set[tuple[int, Fault]] = set()
@@ -91,7 +99,11 @@ class Metrics(Collector):
                 "The first 48 bits of its model's hash.",
                 int.from_bytes(state.model[:6]),
             ),
-            ("round_age_seconds", "Since that round, or the start.", monotonic() - self.final_at),
+            (
+                "round_age_seconds",
+                "Since that round, or the start.",
+                time.monotonic() - self.final_at,
+            ),
             (
                 "rounds_behind",
                 "Certified rounds that this node has yet to finish or catch up on.",
@@ -127,8 +139,22 @@ class Metrics(Collector):
             ("sent_bytes", "Bytes sent to peers, before TLS.", mesh.traffic.sent),
             ("received_bytes", "Bytes received from peers, after TLS.", mesh.traffic.received),
             ("strangers", "Connections that showed no member's certificate.", mesh.strangers),
+            ("written_bytes", "Bytes written to the home, logs aside.", files.written.count),
         ):
             yield CounterMetricFamily(f"dflc_{name}", text, value)
+        cpu = CounterMetricFamily("dflc_cpu_seconds", "CPU time by phase.", labels=["phase"])
+        for phase, seconds in _cpu_by_phase().items():
+            cpu.add_metric([phase], seconds)
+        yield cpu
+
+
+def _cpu_by_phase() -> dict[str, float]:
+    """By the names of this package's threads. Those of libraries, such as torch's, are training."""
+    found = dict.fromkeys(_THREADS.values(), 0.0)
+    for thread in threading.enumerate():
+        if (phase := _THREADS.get(thread.name.partition("_")[0])) and thread.ident:
+            found[phase] += time.clock_gettime(time.pthread_getcpuclockid(thread.ident))
+    return {"train": max(time.process_time() - sum(found.values()), 0), **found}
 
 
 def _labelled(name: str, text: str, by: str, rows: Iterable[tuple[object, float]]) -> Metric:

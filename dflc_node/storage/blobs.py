@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from dflc_node.errors import DamageError
-from dflc_node.storage.files import disk_errors, sync
+from dflc_node.storage.files import disk_errors, sync, written
 from dflc_node.wire.blobs import STRIPE, Blob, Bytes, Digester, digest_of
 
 _drafts = count()
@@ -50,6 +50,7 @@ class BlobWriter:
         with disk_errors(self._draft.parent), self._file:
             self._file.flush()
             blob = _Spooled(_mapped(self._file), self._digester.digest())
+        written.add(len(blob))
         blob.draft = self._draft
         self._abandon.detach()
         weakref.finalize(blob, self._draft.unlink, missing_ok=True)
@@ -81,7 +82,7 @@ class BlobStore:
                 draft, blob.draft = blob.draft, None
             else:
                 draft = self.folder / "draft"
-                draft.write_bytes(blob.data)
+                written.add(draft.write_bytes(blob.data))
             sync(draft)
             draft.replace(self.path(digest))
         if new:

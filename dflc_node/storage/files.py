@@ -4,8 +4,24 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from threading import Lock
 
 from dflc_node.errors import DiskError
+
+
+class _Written:
+    """The bytes of blobs and records that this process has written."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self._lock = Lock()
+
+    def add(self, count: int) -> None:
+        with self._lock:
+            self.count += count
+
+
+written = _Written()
 
 
 def sync(path: Path) -> None:

@@ -17,6 +17,7 @@ from pathlib import Path
 from blake3 import blake3
 
 from dflc_node.errors import DamageError, check_format
+from dflc_node.storage import files
 
 FORMAT = 1
 _MARKER = b"\xd1\xf1\xc0\xde"
@@ -95,6 +96,7 @@ class RecordWriter:
         offset = self._end
         self._end += self._file.write(_head(offset, len(body), _checksum(body)) + body)
         self.sync()
+        files.written.add(self._end - offset)
         return offset
 
     def sync(self) -> None:

@@ -89,7 +89,8 @@ def test_the_pods_form_a_cluster(shell, tmp_path):
     ]
     # There is no kubelet to take `kubectl exec`, so a stand-in runs it on the pod's volume.
     cases = (
-        f"exec*dflc-{index}*) {shlex.join(contained(tmp_path, names, mounts[index], ['sh', '-ec']))}"
+        f"exec*dflc-{index}*) "
+        + shlex.join(contained(tmp_path, names, mounts[index], ["sh", "-ec"]))
         + """' "$0"' "${@: -1}";;"""
         for index in range(4)
     )

@@ -1,4 +1,4 @@
-"""The batch script on a real slurmctld and slurmd. The GPUs that they hand out are empty files."""
+"""The batch script on real slurmctld and slurmd. Devices such as /dev/null stand in for GPUs."""
 
 import getpass
 import socket
@@ -46,8 +46,8 @@ def test_a_job_continues_after_a_requeue_and_after_being_cancelled(shell, tmp_pa
     gres = "Gres=gpu:4\nGresTypes=gpu" if gpus else ""
     values = {"host": host, "port": port, "next_port": port + 1, "user": getpass.getuser()}
     (tmp_path / "slurm.conf").write_text(CONFIGURATION.format(folder=tmp_path, gres=gres, **values))
-    for number in range(4 * gpus):
-        (tmp_path / f"gpu{number}").touch()
+    for number, device in enumerate(("null", "zero", "full", "random") * gpus):
+        (tmp_path / f"gpu{number}").symlink_to(f"/dev/{device}")
         (tmp_path / "gres.conf").write_text(f"Name=gpu File={tmp_path}/gpu[0-3]\n")
     shell.env |= {"SLURM_CONF": str(tmp_path / "slurm.conf")}
     shell.daemon("slurmctld", "slurmctld", "-D")

@@ -63,6 +63,7 @@ class Run:
             self.advance()
             if self.round == trial.rounds or (trial.every and self.round % trial.every == 0):
                 yield {"round": self.round, **self._measure()}
+        self._villains.clear()  # they point back here, which would keep the models in memory
 
     def advance(self) -> None:
         self.round += 1
