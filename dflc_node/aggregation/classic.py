@@ -36,7 +36,7 @@ class TrimmedMean(Mean):
 
     def combine(self, updates: Updates, weights: Floats) -> Iterator[Float32s]:
         cut, count = self.trimmed(updates), len(updates.ids)
-        for chunk in updates.codec.layout.chunks:
+        for chunk in updates.codec.chunks():
             # Decoding is exact, and gives neither -0.0 nor subnormals, so every sort agrees.
             values = np.stack([update.values(chunk) for update in updates.encoded], axis=-1)
             values.sort()

@@ -1,14 +1,23 @@
 """Updates as blocks of integer mantissas that share a power-of-two exponent. NaN has no code."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from dflc_node.aggregation.layout import Array, Chunk, Float32s, Layout, raw
+from dflc_node.aggregation.layout import BLOCK, CHUNK, Array, Chunk, Float32s, Layout, raw
 
 MIN_EXPONENT, MAX_EXPONENT = -60, 30
+_FRACTION, _BIAS, _INFINITY = 23, 127, 0x7F800000  # of float32
+_ROUNDER = np.float32(3 << 22)  # adding it leaves the nearest integer in the low bits
+
+
+def scale_rows(blocks: Float32s, factors: Float32s, out: Float32s) -> None:
+    """With a buffer longer than a row, numpy would first copy each factor out into it."""
+    with np.errstate():
+        np.setbufsize(BLOCK)
+        np.multiply(blocks, factors[:, None], out=out)
 
 
 class Encoded(NamedTuple):
@@ -29,10 +38,19 @@ class Encoded(NamedTuple):
 class Codec:
     """The bytes are all mantissas, then all exponents."""
 
-    def __init__(self, layout: Layout, name: str) -> None:
+    def __init__(self, layout: Layout, name: str, pause: Callable[[], None] = lambda: None) -> None:
         self.layout = layout
+        self._pause = pause
         self.dtype = np.dtype(name)
         self.nbytes = layout.values * self.dtype.itemsize + layout.blocks
+
+    def chunks(self) -> Iterator[Chunk]:
+        """For a pass over many updates. Now and then their owner may take back what was read."""
+        for count, chunk in enumerate(self.layout.chunks, 1):
+            yield chunk
+            if count % 48 == 0:
+                self._pause()
+        self._pause()
 
     def read(self, data: memoryview) -> Encoded:
         mantissas = np.frombuffer(data, self.dtype, self.layout.values)
@@ -62,21 +80,25 @@ class Encoder:
         self._dtype = codec.dtype
         self._largest = np.iinfo(codec.dtype).max
         self._exponents = np.empty(codec.layout.blocks, np.int8)
+        self._scratch = np.empty(min(CHUNK, codec.layout.values), np.float32)
+        self._floor = np.float32(self._largest * 2.0**MIN_EXPONENT).view(np.int32)
+        bits = self._largest.bit_length()
+        self._carry, self._bias = 1 << (_FRACTION - bits), _BIAS - 1 + bits
 
     def mantissas(self, chunk: Chunk, blocks: Float32s) -> memoryview:
-        peak = np.abs(blocks).max(axis=1)
-        if not np.isfinite(peak).all():
+        scratch = self._scratch[: blocks.size].reshape(blocks.shape)
+        # Sizes are ordered as their bit patterns are, with NaN above infinity.
+        peak = np.abs(blocks, out=scratch).view(np.int32).max(axis=1, initial=self._floor)
+        if (highest := peak.max()) >= _INFINITY:
             raise FloatingPointError("the update holds NaN or infinity")
-        floor = np.float32(self._largest * 2.0**MIN_EXPONENT)
-        fraction, exponent = np.frexp(np.maximum(peak, floor))
         # The peak lands in the top half of the range, unless rounding would push it out.
-        bits = self._largest.bit_length()
-        exponent += (fraction * 2**bits >= self._largest + 0.5) - bits
+        exponent = ((peak + self._carry) >> _FRACTION) - self._bias
         self._exponents[chunk.blocks] = kept = np.minimum(exponent, MAX_EXPONENT)
-        scaled = blocks * np.ldexp(np.float32(1), -kept)[:, None]
-        if exponent.max() > MAX_EXPONENT:
-            np.clip(scaled, -self._largest, self._largest, out=scaled)
-        return raw(np.rint(scaled, out=scaled).astype(self._dtype))
+        scale_rows(blocks, ((_BIAS - kept) << _FRACTION).view(np.float32), scratch)
+        if ((highest + self._carry) >> _FRACTION) - self._bias > MAX_EXPONENT:
+            np.clip(scratch, -self._largest, self._largest, out=scratch)
+        scratch += _ROUNDER
+        return raw(scratch.view(np.int32).astype(self._dtype))
 
     def exponents(self) -> memoryview:
         return raw(self._exponents)

@@ -66,6 +66,7 @@ class D2TS(Rule):
         spatial = scores.spatial(cosine, liars, self.slack)[here]
         spatial = np.minimum(spatial, np.where(norm > 2.0 * honest_norm, past.spatial[ids], 1.0))
         accord = np.minimum(spatial, scores.faint(cosine, liars)[here])
+        accord = np.minimum(accord, scores.sudden(ratio(gram, np.outer(norm, norm)), liars))
         shared = scores.shared(updates.profiles, liars, self.solitary)
         # After the model moves, a node that minimises a loss pulls less that way. If more nodes
         # fail this than can be lying, the test tells nothing.
@@ -81,6 +82,9 @@ class D2TS(Rule):
         # Attackers are never late, so being in every subset must not earn more say.
         presence = past.together.diagonal()[ids]
         share = merit * merit / np.maximum(presence, presence.max() / 2)
+        # Nor may an update that is next to nothing water the others down.
+        filling = np.minimum(ratio(self.slack * norm, np.full(len(ids), -top(-norm, liars))), 1.0)
+        share *= np.maximum(filling, 1e-6)
         clipping = within(self.slack * honest_norm, norm)
         weights: Floats = share / fsum(share) * clipping
 
@@ -91,6 +95,7 @@ class D2TS(Rule):
         reasons = self._blame(past, ids, 1.0 - np.array([accord, yields, shared, fresh]))
         numbers[:] = flushed(numbers)
         reasons = reasons * (merit < 1) | (clipping < 1) * Reason.CLIPPED
+        reasons |= (filling < filling.max()) * Reason.SHORT
         return Verdict(weights, past.trust.copy(), reasons)
 
     def _average_cosines(

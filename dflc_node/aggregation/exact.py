@@ -8,7 +8,7 @@ import numpy as np
 from blake3 import blake3
 from numpy.typing import NDArray
 
-from dflc_node.aggregation.codec import Codec, Encoded
+from dflc_node.aggregation.codec import Codec, Encoded, scale_rows
 from dflc_node.aggregation.layout import BLOCK, CHUNK, TINY, Array, Float32s
 
 Floats: TypeAlias = NDArray[np.float64]
@@ -43,7 +43,7 @@ def inner_products(
             scale[:] = np.ldexp(1.0, row.exponents)
 
     total = np.zeros((m, m + 2))  # columns: gram, along, cross
-    for chunk in codec.layout.chunks:
+    for chunk in codec.chunks():
         count, width = chunk.shape
         stack = scratch[: len(rows) * count * width].reshape(len(rows), count, width)
         for mantissas, row in zip(stack, rows, strict=True):
@@ -74,17 +74,19 @@ def _block_products(blocks: Array) -> Array:
 def weighted_sum(codec: Codec, updates: Sequence[Encoded], weights: Floats) -> Iterator[Float32s]:
     """The layout's chunks in turn: in float32, node by node, multiply then add."""
     coefficients = [
-        flushed(np.ldexp(weight, update.exponents)).astype(np.float32)[:, None]
+        flushed(np.ldexp(weight, update.exponents)).astype(np.float32)
         for update, weight in zip(updates, weights, strict=True)
     ]
     scratch = np.empty(CHUNK, np.float32)
-    for chunk in codec.layout.chunks:
-        total = np.zeros(chunk.shape, np.float32)
-        term = scratch[: total.size].reshape(chunk.shape)
+    for chunk in codec.chunks():
+        total = term = np.empty(chunk.shape, np.float32)
         for update, coefficient in zip(updates, coefficients, strict=True):
             term[:] = chunk.of(update.mantissas)
-            term *= coefficient[chunk.blocks]
-            total += term
+            scale_rows(term, coefficient[chunk.blocks], term)
+            if term is total:
+                term = scratch[: total.size].reshape(chunk.shape)
+            else:
+                total += term
         yield total
 
 

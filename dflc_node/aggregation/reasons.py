@@ -16,6 +16,7 @@ class Reason(IntFlag):
     SOLITARY = 64
     PERSISTENT = 128
     CLIPPED = 256
+    SHORT = 512
 
 
 _PHRASES = {
@@ -25,6 +26,7 @@ _PHRASES = {
     "temporal": "fails the temporal test",
     "solitary": "moves weights that no others move",
     "persistent": "strays the same way each round",
+    "short": "moves much less than the rest",
 }
 
 

@@ -30,6 +30,12 @@ def faint(cosine: Floats, liars: int) -> Floats:
     return within(max(0.8 * common, 0.2) if common > 0.1 else 2.0, common - accord)
 
 
+def sudden(cosine: Floats, liars: int) -> Floats:
+    """On one round's cosines, for a node that earns trust and spends it in bursts."""
+    against = -np.sort(cosine, axis=1)[:, liars]
+    return within(max(0.2, 2.5 * top(against, liars)), against)
+
+
 def shared(profiles: Floats, liars: int, allowed: float) -> Floats:
     """Below 1 for a node that teaches the model to read inputs which the others leave alone.
 

@@ -11,7 +11,7 @@ from dflc_node.aggregation.rules import RULES
 from dflc_node.errors import DflcError
 from dflc_node.wire.blobs import in_memory
 
-EXPECTED = "752334f7daacd2cb91c949d0762af68d"
+EXPECTED = "1a9459dcc5afcb0f11ee9976bbdc76e1"
 _NODES = 4
 
 

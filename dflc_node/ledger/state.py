@@ -54,7 +54,7 @@ class State(Record, frozen=True, dict=True, tag=31):
             "weights": list(self.weights),
             "trust": list(self.trust),
             "excluded": sorted(self.excluded),
-            "reasons": [[label(flag) for flag in Reason(flags)] for flags in self.reasons],
+            "reasons": [list(map(label, Reason(flags))) if flags else [] for flags in self.reasons],
         }
 
 

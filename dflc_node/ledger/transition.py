@@ -1,12 +1,12 @@
 """state[r] = step(state[r - 1], the agreed payloads of round r): a pure function."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import fields
 from itertools import chain
 
 import numpy as np
 
-from dflc_node.aggregation.codec import Encoded, Encoder
+from dflc_node.aggregation.codec import Codec, Encoded, Encoder
 from dflc_node.aggregation.exact import Floats, flushed, lower_median
 from dflc_node.aggregation.layout import Float32s, raw
 from dflc_node.aggregation.reasons import Reason
@@ -33,9 +33,11 @@ def check_culprits(culprits: Collection[int], quorums: Quorums) -> None:
 
 
 class Transition:
-    def __init__(self, genesis: Genesis, make_blob: MakeBlob) -> None:
+    def __init__(
+        self, genesis: Genesis, make_blob: MakeBlob, pause: Callable[[], None] = lambda: None
+    ) -> None:
         self.payloads = Payloads(genesis)
-        self._codec = self.payloads.codec
+        self._codec = Codec(genesis.layout, genesis.settings.codec, pause)
         self._layout = genesis.layout
         self._quorums = genesis.quorums
         self._rank = genesis.settings.grace.rank

@@ -14,6 +14,7 @@ from dflc_node.wire.messages import Instance, Label, Message, Note, Parcel, Sign
 
 CLOSED = "the connection closed"
 BEAT = 1.0  # seconds
+PIECE = 4 * STRIPE  # bytes of a parcel that are read, and then stored, at a time
 MAX_BACKLOG = 4 * 2**20  # bytes of votes that a peer may leave unread
 
 Pair = tuple[Connection, Connection]  # votes, bulk
@@ -30,7 +31,7 @@ class Listener(Protocol):
     def fault(self, peer: int, fault: Fault, detail: str = "") -> None: ...
     async def notes(self, peer: int, notes: list[Note]) -> None: ...
     async def parcel(
-        self, peer: int, label: Label, length: int, stripes: AsyncIterator[bytes]
+        self, peer: int, label: Label, length: int, stripes: AsyncIterator[memoryview]
     ) -> None: ...
 
 
@@ -125,10 +126,13 @@ class Session:
             self.idle.set()
 
     async def _write_parcel(self, parcel: Parcel) -> None:
-        self.bulk.write(frames.frame((parcel.label, len(parcel.body))))
+        head = frames.frame((parcel.label, len(parcel.body)))
+        if not len(parcel.body):
+            self.bulk.write(head)
         for stripe in cut(parcel.body.data):
-            self.bulk.write(stripe)
-            self._traffic.sent += len(stripe)
+            self.bulk.write(head + stripe if head else stripe)  # one packet, and one wake-up
+            self._traffic.sent += len(head) + len(stripe)
+            head = b""
             await asyncio.sleep(0)  # encrypting takes a while, and votes come first
             await self.bulk.drain()
 
@@ -157,9 +161,9 @@ class Session:
                 if isinstance(label, Instance | Signed):
                     await self._charge(self._account.bulk, length)
 
-    async def _stripes(self, length: int) -> AsyncIterator[bytes]:
-        for start in range(0, length, STRIPE):
-            stripe = await self.bulk.read(min(STRIPE, length - start))
+    async def _stripes(self, length: int) -> AsyncIterator[memoryview]:
+        for start in range(0, length, PIECE):
+            stripe = await self.bulk.read(min(PIECE, length - start))
             self._traffic.received += len(stripe)
             yield stripe
 

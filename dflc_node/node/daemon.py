@@ -46,7 +46,7 @@ from dflc_node.node.settings import Local
 from dflc_node.node.timers import Timers
 from dflc_node.node.trainer import Trainer
 from dflc_node.node.waiting import Waiting
-from dflc_node.node.workers import Workers
+from dflc_node.node.workers import TRIVIAL, Workers
 from dflc_node.storage.disk import Disk
 from dflc_node.wire.blobs import Blob
 from dflc_node.wire.faults import Fault
@@ -82,7 +82,7 @@ class Node:
         self._conduct = conduct
         self._last_round = last_round or math.inf
         self._peers = set(range(genesis.quorums.nodes)) - {me}
-        self._transition = transition = Transition(genesis, disk.blobs.make)
+        self._transition = transition = Transition(genesis, disk.blobs.make, disk.blobs.unmap)
         self._snapshot = disk.snapshots[disk.stored.states[-1].round]
 
         member = home.keys.member(genesis, me, disk.blobs.make)
@@ -96,7 +96,7 @@ class Node:
         send = conduct.outbox(parts, self.mesh.send)
 
         self._workers = Workers(agreed.ordering)
-        self._inbox = Inbox(genesis, limit, disk.blobs, self._workers, self._handle)
+        self._inbox = Inbox(genesis, limit, disk.blobs, self._workers, self._handle, self._changed)
         final = disk.snapshots[min(disk.snapshots)].state
         self._metrics = Metrics(parts, final, self._depth)
         self._outbox = Outbox(home.path, disk, send, self._on_stored, self._metrics.fsyncs.observe)
@@ -180,10 +180,11 @@ class Node:
         for note in notes:
             if type(note) is Status:
                 self._handle(peer, note)
+                self._changed()
         await self._inbox.put(peer, [note for note in notes if type(note) is not Status])
 
     async def parcel(
-        self, peer: int, label: Label, length: int, stripes: AsyncIterator[bytes]
+        self, peer: int, label: Label, length: int, stripes: AsyncIterator[memoryview]
     ) -> None:
         if isinstance(label, Instance | Signed):
             self._inbox.check_length(label, length)
@@ -197,7 +198,6 @@ class Node:
             self._archive.request(sender, message)
         else:
             self._replica.receive(sender, message)
-            self._changed()
 
     # What the replica asks for
 
@@ -209,7 +209,12 @@ class Node:
             self._dirty.clear()
             step = self._replica.step.take()
             self._outbox.put(step)
-            self._spawn(*map(self._work, step.jobs))
+            for job in step.jobs:
+                if job.cost > TRIVIAL:
+                    self._spawn(self._work(job))
+                else:
+                    self._replica.finish(job, job.work())
+                    self._changed()
             for event in step.events:
                 self._on_event(event)
             for peer, fault in step.faults:
@@ -275,13 +280,19 @@ class Node:
     async def _aggregate(self, before: Snapshot, payloads: dict[int, Blob]) -> None:
         decided, self._aggregating = monotonic(), True
         agreeing = decided - (self._trainer.proposed_at or self._waiting.began)
-        after = await asyncio.wrap_future(
-            self._stepper.submit(self._transition.step, before, payloads)
-        )
+        if self._disk.quick and sum(map(len, payloads.values())) <= 4 * TRIVIAL:
+            after = self._step(before, payloads)
+        else:
+            after = await asyncio.wrap_future(self._stepper.submit(self._step, before, payloads))
         self._aggregating = False
         if self._replica.computed(after):
             self.rounds.computed(after.state.round, agreeing, monotonic() - decided)
             self._begin(after, decided)
+
+    def _step(self, before: Snapshot, payloads: dict[int, Blob]) -> Snapshot:
+        after = self._transition.step(before, payloads)
+        self._disk.blobs.keep_ahead(after.blobs.values())
+        return after
 
     def _adopt(self, states: list[State], snapshot: Snapshot, certificate: Certificate) -> None:
         if self._replica.adopt(states, snapshot, certificate):

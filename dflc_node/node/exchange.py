@@ -4,7 +4,6 @@ import json
 from pathlib import Path
 from typing import ClassVar, Self, TypeVar
 
-from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from pydantic import BaseModel, Field
 
 from dflc_node.errors import DflcError, UsageError, check_format
@@ -17,7 +16,7 @@ from dflc_node.storage import files
 from dflc_node.storage.blobs import read_blob
 from dflc_node.wire.blobs import Blob, tagged_hash
 from dflc_node.wire.quorums import MAX_NODES
-from dflc_node.wire.signing import Roster
+from dflc_node.wire.signing import KeyPair, Roster
 
 FORMAT = 1
 PLAN, MODEL, SECRETS = "plan.json", "model.bin", "ceremony-secrets.json"
@@ -139,7 +138,7 @@ class Exchange:
     def publish(self, file: Proposal | _Signed, own: Secrets | None = None) -> Path:
         path = self.folder / PLAN
         if isinstance(file, _Signed) and own:
-            key = Ed25519PrivateKey.from_private_bytes(bytes.fromhex(own.keys.signing))
+            key = KeyPair.of(bytes.fromhex(own.keys.signing))
             signature = key.sign(file.signed_bytes(own.proposal)).hex()
             file = file.model_copy(update={"signature": signature})
             path = self._path(type(file), own.index)

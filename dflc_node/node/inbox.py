@@ -31,10 +31,12 @@ class Inbox:
         store: BlobStore,
         workers: Workers,
         handle: Callable[[int, Message], None],
+        handled: Callable[[], None],
     ) -> None:
         self._store = store
         self._workers = workers
         self._handle = handle
+        self._handled = handled  # after each slice
         self.buffers: Buffers[Message] = Buffers(genesis.settings.ordering)
         self._arrived = asyncio.Event()
         self._served = asyncio.Event()
@@ -48,6 +50,7 @@ class Inbox:
             await self._arrived.wait()
             for _ in range(min(len(self.buffers), SLICE)):
                 self._handle(*self.buffers.pop())
+            self._handled()
             self._served.set()
             if self.buffers:
                 await asyncio.sleep(0)
@@ -55,19 +58,22 @@ class Inbox:
                 self._arrived.clear()
 
     async def put(self, sender: int, messages: Iterable[Message]) -> None:
+        """A message waits in its proposer's buffer, or without one in its sender's."""
+        held, push = self.buffers.held, self.buffers.push
         for message in messages:
-            while self.buffers.held[sender] >= SENDER_BUDGET:
+            while held[sender] >= SENDER_BUDGET:
+                self._arrived.set()
                 self._served.clear()
                 await self._served.wait()
-            self.buffers.push(_proposer(sender, message), sender, 1, message)
-            self._arrived.set()
+            push(getattr(message, "proposer", sender), sender, 1, message)
+        self._arrived.set()
 
     def check_length(self, label: Label, length: int) -> None:
         frames.checked_length(length, self._limits.get(type(label), 0))
 
-    async def spool(self, sender: int, label: Label, stripes: AsyncIterator[bytes]) -> Parcel:
+    async def spool(self, sender: int, label: Label, stripes: AsyncIterator[memoryview]) -> Parcel:
         """The next stripe is read only when the last is stored, so reading follows trust too."""
-        writer, proposer = self._store.writer(), _proposer(sender, label)
+        writer, proposer = self._store.writer(), getattr(label, "proposer", sender)
         self.receiving[sender] = label
         try:
             async for stripe in stripes:
@@ -75,9 +81,3 @@ class Inbox:
         finally:
             self.receiving.pop(sender, None)
         return Parcel(label, writer.finish())
-
-
-def _proposer(sender: int, message: Message | Label) -> int:
-    """The buffer that a message waits in. One that is about no proposal waits in its sender's."""
-    proposer: int = getattr(message, "proposer", sender)
-    return proposer

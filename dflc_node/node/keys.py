@@ -6,17 +6,14 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Self
 
-from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
-
 from dflc_node.consensus import coin
 from dflc_node.consensus.context import Member
 from dflc_node.errors import DflcError, check_format
 from dflc_node.ledger.genesis import Genesis, Identity
-from dflc_node.network.tls import new_identity
 from dflc_node.storage import files
 from dflc_node.wire.blobs import MakeBlob
 from dflc_node.wire.quorums import Quorums
-from dflc_node.wire.signing import Signer
+from dflc_node.wire.signing import KeyPair, Signer
 
 FORMAT = 1
 KEYS, TLS = "keys.json", "tls.pem"
@@ -30,6 +27,8 @@ class Keys:
 
     @classmethod
     def new(cls, coin_share: int) -> Self:
+        from dflc_node.network.certificate import new_identity  # a running node never needs it
+
         return cls(secrets.token_hex(32), coin.to_bytes(coin_share).hex(), "".join(new_identity()))
 
     @classmethod
@@ -53,9 +52,8 @@ class Keys:
         files.create(folder / KEYS, json.dumps(content).encode(), private=True)
 
     def identity(self) -> Identity:
-        public = Ed25519PrivateKey.from_private_bytes(bytes.fromhex(self.signing)).public_key()
         return Identity(
-            key=public.public_bytes_raw().hex(),
+            key=KeyPair.of(bytes.fromhex(self.signing)).public.hex(),
             coin=coin.times_base(coin.to_int(bytes.fromhex(self.coin))).hex(),
             certificate=self.tls[self.tls.index("-----BEGIN CERTIFICATE") :],
         )

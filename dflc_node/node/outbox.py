@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from time import monotonic
 
@@ -43,14 +44,17 @@ class Outbox:
 
     async def run(self) -> None:
         """All that gathers during one commit goes into the next."""
-        loop = asyncio.get_running_loop()
         with disk_errors(self._home):
             while True:
                 await self._filled.wait()
-                batch, self._committing = self._waiting.take(), True
+                # Peers' messages come close together, and one that misses a commit waits for two.
+                await asyncio.sleep(
+                    0 if self._disk.quick else min(self._disk.syncer.seconds, 0.1) / 8
+                )
+                batch, self._committing, started = self._waiting.take(), True, monotonic()
                 self._filled.clear()
-                started = monotonic()
-                await loop.run_in_executor(self._thread, self._disk.commit, batch.persist)
+                light = self._disk.is_light(batch.persist)
+                await self._on_disk(partial(self._disk.commit, batch.persist), light=light)
                 self._took(monotonic() - started)
                 self._committing = False
                 self._release(batch)
@@ -59,8 +63,14 @@ class Outbox:
                     self._release(self._waiting.take())
                 self._stored(batch.persist)
                 self._committed.set()
-                if any(isinstance(item, Retire | Certificate) for item in batch.persist):
-                    await loop.run_in_executor(self._thread, self._disk.prune)
+                if any(type(item) in (Retire, Certificate) for item in batch.persist):
+                    await self._on_disk(self._disk.prune, light=self._disk.small)
+
+    async def _on_disk(self, work: Callable[[], None], *, light: bool) -> None:
+        if light and self._disk.quick:
+            work()
+        else:
+            await asyncio.wrap_future(self._thread.submit(work))
 
     async def drained(self) -> None:
         """Wait for the commit that is under way, and for what was queued behind it."""

@@ -4,7 +4,6 @@ import asyncio
 import time
 from collections import deque
 from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -15,6 +14,8 @@ from dflc_node.ledger.state import State
 from dflc_node.node.metrics import Metrics
 from dflc_node.storage.files import disk_errors
 from dflc_node.storage.ledger import Ledger
+
+_ENCODER = msgspec.json.Encoder()
 
 
 class _Line(msgspec.Struct):
@@ -33,7 +34,6 @@ class RoundLog:
         self._own: dict[int, dict[str, Any]] = {}  # for the rounds that this process computed
         self._unevaluated = 0  # the newest round, until the task turns to it
         self._evaluating = 0
-        self._thread = ThreadPoolExecutor(1, "dflc-rounds")
         self._changed = asyncio.Event()
         self._changed.set()
         self.progress = asyncio.Event()
@@ -80,15 +80,12 @@ class RoundLog:
                 await self._changed.wait()
                 self._changed.clear()
                 if lines := list(self._ready()):
-                    await asyncio.shield(
-                        asyncio.wrap_future(self._thread.submit(self._append, lines))
-                    )
+                    self._append(lines)
                     self.written = lines[-1]["round"]
                     self.progress.set()
 
     def close(self) -> None:
         """Write what is final, without waiting for its evaluation."""
-        self._thread.shutdown()
         self._unevaluated = self._evaluating = 0
         with disk_errors(self._path.parent):
             self._append(list(self._ready()))
@@ -105,8 +102,9 @@ class RoundLog:
             yield line
 
     def _append(self, lines: list[dict[str, Any]]) -> None:
-        with self._path.open("ab") as file:
-            file.write(msgspec.json.Encoder().encode_lines(lines))
+        """Not synced, so it does not wait for the disk."""
+        with self._path.open("ab", 8192) as file:
+            file.write(_ENCODER.encode_lines(lines))
 
 
 def _keep_whole_lines(path: Path) -> int:

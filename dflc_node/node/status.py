@@ -4,15 +4,13 @@ from typing import Any
 
 from dflc_node.ledger.state import State
 from dflc_node.node.home import Home
-from dflc_node.storage import disk
-from dflc_node.storage.blobs import BlobStore
-from dflc_node.storage.journal import Journal
+from dflc_node.storage import disk, journal
 from dflc_node.wire.messages import Certificate
 
 
 def status(home: Home) -> dict[str, Any]:
     ledger = home.ledger()
-    observing = Journal(home.path / disk.JOURNAL, BlobStore(home.path / disk.BLOBS)).observing()
+    observing = journal.observing(home.path / disk.JOURNAL)
     return describe(home, home.running(), ledger.state(ledger.final), ledger.certificate, observing)
 
 

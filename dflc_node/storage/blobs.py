@@ -4,13 +4,16 @@ import os
 import weakref
 from collections.abc import Collection, Iterable
 from contextlib import suppress
+from functools import partial
 from itertools import count
-from mmap import ACCESS_READ, mmap
+from mmap import ACCESS_READ, MADV_DONTNEED, mmap
 from pathlib import Path
+from threading import Lock
 from typing import BinaryIO
 
 from dflc_node.errors import DamageError
 from dflc_node.storage.files import disk_errors, sync, written
+from dflc_node.storage.syncing import Syncer
 from dflc_node.wire.blobs import STRIPE, Blob, Bytes, Digester, digest_of
 
 _drafts = count()
@@ -26,44 +29,49 @@ class _Spooled(Blob):
 class BlobWriter:
     """Takes a blob piece by piece. Up to a stripe stays in memory; more goes to a draft file."""
 
-    def __init__(self, folder: Path) -> None:
-        self._draft = folder / f"draft-{os.getpid()}-{next(_drafts)}"
+    def __init__(self, store: "BlobStore") -> None:
+        self._store = store
         self._digester = Digester()
-        self._start = bytearray()
+        self._start: list[bytes] = []
         self._file: BinaryIO | None = None
 
     def write(self, piece: Bytes) -> None:
         self._digester.update(piece)
         if self._digester.length <= STRIPE:
-            self._start += piece
+            self._start.append(bytes(piece))
             return
-        with disk_errors(self._draft.parent):
+        with disk_errors(self._store.folder):
             if self._file is None:
+                self._draft = self._store.folder / f"draft-{os.getpid()}-{next(_drafts)}"
                 self._file = self._draft.open("w+b")
                 self._abandon = weakref.finalize(self, _discard, self._file, self._draft)
-                self._file.write(self._start)
+                self._file.writelines(self._start)
             self._file.write(piece)
 
     def finish(self) -> Blob:
         if self._file is None:
-            return Blob(bytes(self._start), self._digester.digest())
-        with disk_errors(self._draft.parent), self._file:
+            return Blob(b"".join(self._start), self._digester.digest())
+        with disk_errors(self._store.folder), self._file:
             self._file.flush()
             blob = _Spooled(_mapped(self._file), self._digester.digest())
         written.add(len(blob))
         blob.draft = self._draft
         self._abandon.detach()
         weakref.finalize(blob, self._draft.unlink, missing_ok=True)
-        return blob
+        return self._store.watched(blob)
 
 
 class BlobStore:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, syncer: Syncer | None = None) -> None:
         self.folder = folder
+        self._syncer = syncer or Syncer()
         self._kept: set[bytes] = set()  # known to be whole and durable
+        self._ahead: set[bytes] = set()  # kept for a checkpoint that is yet to be committed
+        self._keeping = Lock()
+        self._maps = weakref.WeakValueDictionary[int, mmap]()
 
     def writer(self) -> BlobWriter:
-        return BlobWriter(self.folder)
+        return BlobWriter(self)
 
     def make(self, pieces: Iterable[Bytes]) -> Blob:
         writer = self.writer()
@@ -71,39 +79,71 @@ class BlobStore:
             writer.write(piece)
         return writer.finish()
 
-    def path(self, digest: bytes) -> Path:
-        return self.folder / digest.hex()
+    def path(self, digest: bytes) -> str:
+        return f"{self.folder}/{digest.hex()}"
 
-    def keep(self, blobs: Iterable[Blob]) -> None:
+    def keep(self, blobs: Collection[Blob]) -> None:
         """Make these durable."""
-        new = {blob.digest: blob for blob in blobs if blob.digest not in self._kept}
-        for digest, blob in new.items():
-            if isinstance(blob, _Spooled) and blob.draft:
-                draft, blob.draft = blob.draft, None
-            else:
-                draft = self.folder / "draft"
-                written.add(draft.write_bytes(blob.data))
-            sync(draft)
-            draft.replace(self.path(digest))
-        if new:
-            sync(self.folder)
-            self._kept.update(new)
+        if not blobs:
+            return
+        with self._keeping:
+            new = {blob.digest: blob for blob in blobs if blob.digest not in self._kept}
+            paths = [self._place(blob) for blob in new.values()]
+            if paths:
+                self._syncer.together([partial(sync, path) for path in (*paths, str(self.folder))])
+                self._kept.update(new)
+
+    def keep_ahead(self, blobs: Collection[Blob]) -> None:
+        """From any thread, so that the commit of a checkpoint has only its record left to sync."""
+        self._ahead = {blob.digest for blob in blobs}
+        with disk_errors(self.folder):
+            self.keep(blobs)
+
+    def _place(self, blob: Blob) -> str:
+        draft: Path | str = f"{self.folder}/draft"
+        if isinstance(blob, _Spooled) and blob.draft:
+            draft, blob.draft = blob.draft, None
+        else:
+            with open(draft, "wb", 8192) as file:
+                written.add(file.write(blob.data))
+        os.replace(draft, path := self.path(blob.digest))
+        return path
 
     def load(self, digest: bytes) -> Blob:
         """Read a blob from an earlier run, and check it."""
-        blob = read_blob(self.path(digest), digest)
+        blob = self.watched(read_blob(Path(self.path(digest)), digest))
         self._kept.add(digest)
+        self.unmap()
         return blob
 
+    def watched(self, blob: Blob) -> Blob:
+        if isinstance(mapping := blob.data.obj, mmap):
+            self._maps[id(mapping)] = mapping
+        return blob
+
+    def unmap(self) -> None:
+        """Hand the pages that were read back to the page cache. Reading maps them again."""
+        for reference in self._maps.valuerefs():
+            if (mapping := reference()) is not None:
+                mapping.madvise(MADV_DONTNEED)
+
     def prune(self, needed: Collection[bytes]) -> None:
-        for digest in self._kept.difference(needed):
-            self._kept.remove(digest)
-            self.path(digest).unlink(missing_ok=True)
+        """It leaves them for next time, if blobs are being kept just now."""
+        if self._keeping.acquire(blocking=False):
+            try:
+                for digest in self._kept.difference(needed, self._ahead):
+                    self._kept.remove(digest)
+                    with suppress(FileNotFoundError):
+                        os.unlink(self.path(digest))
+            finally:
+                self._keeping.release()
 
     def sweep(self) -> None:
         """Remove what an earlier run left, and this one has not loaded."""
-        for path in set(self.folder.iterdir()).difference(map(self.path, self._kept)):
-            path.unlink()
+        names = {digest.hex() for digest in self._kept}
+        for path in self.folder.iterdir():
+            if path.name not in names:
+                path.unlink()
 
 
 def read_blob(path: Path, digest: bytes) -> Blob:

@@ -4,7 +4,8 @@ import logging
 import os
 import shutil
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,10 +15,11 @@ from dflc_node.ledger.genesis import Genesis
 from dflc_node.ledger.state import Snapshot, State
 from dflc_node.storage import files
 from dflc_node.storage.blobs import BlobStore, read_blob
-from dflc_node.storage.journal import Item, Journal
+from dflc_node.storage.journal import Item, Journal, observing
 from dflc_node.storage.ledger import Ledger
 from dflc_node.storage.records import Tail, preamble
-from dflc_node.wire.blobs import Blob
+from dflc_node.storage.syncing import QUICK, Syncer
+from dflc_node.wire.blobs import STRIPE, Blob
 from dflc_node.wire.messages import Certificate, Parcel
 from dflc_node.wire.quorums import Quorums
 
@@ -32,7 +34,7 @@ class Stored(NamedTuple):
     states: list[State]  # the last few, oldest first
     certificate: Certificate | None
     journal: dict[int, list[Item]]
-    observing: int | None  # see Journal.observing
+    observing: int | None  # see journal.observing
 
 
 def initialise(home: Path, model: Blob) -> None:
@@ -40,7 +42,7 @@ def initialise(home: Path, model: Blob) -> None:
     (home / JOURNAL).mkdir()
     blobs = BlobStore(home / BLOBS)
     blobs.keep([model])
-    journal = Journal(home / JOURNAL, blobs)
+    journal = Journal(home / JOURNAL, blobs, Syncer())
     journal.prepare([1])
     journal.close()
     files.replace(home / LEDGER, preamble("ledger"))
@@ -73,8 +75,10 @@ class Disk:
         self._home = home
         self._genesis = genesis
         self._keep_every = keep_every
-        self.blobs = BlobStore(home / BLOBS)
-        self._journal = Journal(home / JOURNAL, self.blobs)
+        self.small = genesis.layout.nbytes <= 2 * STRIPE
+        self.syncer = Syncer()
+        self.blobs = BlobStore(home / BLOBS, self.syncer)
+        self._journal = Journal(home / JOURNAL, self.blobs, self.syncer)
         self.snapshots: dict[int, Snapshot] = {}  # from the last final round on
         try:
             if recover:
@@ -87,6 +91,18 @@ class Disk:
         self.ledger.open_for_writing()
         self.blobs.sweep()
 
+    @property
+    def quick(self) -> bool:
+        """Whether a small commit takes less time than handing it to a thread would."""
+        return self.syncer.seconds <= QUICK
+
+    def is_light(self, items: Sequence[Durable]) -> bool:
+        """Whether committing these syncs no large file."""
+        return self.small or not any(
+            type(item) is Checkpoint or (type(item) is Kept and type(item.item) is Parcel)
+            for item in items
+        )
+
     def commit(self, items: Sequence[Durable]) -> None:
         """Whatever a record refers to or follows from is durable before it."""
         blobs: list[Blob] = []
@@ -97,7 +113,6 @@ class Disk:
             match item:
                 case Kept(round, vote):
                     votes[round].append(vote)
-                    blobs += [vote.body] if isinstance(vote, Parcel) else []
                 case Checkpoint(states, needed):
                     entries += states
                     blobs += needed.values()
@@ -111,13 +126,20 @@ class Disk:
                     self._journal.observe(through)
 
         self.blobs.keep(blobs)
-        for round in sorted(votes):
-            self._journal.append(round, votes[round])
+        writes = [partial(self._journal.append, round, votes[round]) for round in sorted(votes)]
+        last: list[Callable[[], None]] = [partial(self.ledger.append, entries)] if entries else []
+        if writes and not snapshots:  # a certificate follows from no vote of this node's
+            last.append(writes.pop())
+        for write in writes:
+            write()
         for state, _ in snapshots:
             self._journal.prepare([state.round, state.round + 1])
             self._archive(state)
-        self.ledger.append(entries)
-        self.snapshots = self.snapshots | {s.state.round: s for s in snapshots}
+        if snapshots:  # ahead of need, while the ledger is waited for anyway
+            last.append(partial(self._journal.prepare, [snapshots[-1].state.round + 2]))
+        self.syncer.together(last)
+        if snapshots:
+            self.snapshots = self.snapshots | {s.state.round: s for s in snapshots}
 
     def prune(self) -> None:
         self._journal.retire(self._oldest_live)
@@ -145,7 +167,7 @@ class Disk:
         live = live_rounds(ledger.height, ledger.final)
         journal = self._journal.load(live)
         states = list(ledger.states(live.start - 1, ledger.height))
-        return Stored(states, ledger.certificate, journal, self._journal.observing())
+        return Stored(states, ledger.certificate, journal, observing(self._home / JOURNAL))
 
     def _start_over(self, damage: DamageError) -> Stored:
         """Go on as an observer, from the newest checkpoint if it is whole and else the first."""

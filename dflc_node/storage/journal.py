@@ -5,6 +5,7 @@ missing was lost, not unwritten.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TypeAlias
 
@@ -14,6 +15,8 @@ from dflc_node.errors import DamageError, check_format
 from dflc_node.storage import files
 from dflc_node.storage.blobs import BlobStore
 from dflc_node.storage.records import FORMAT, RecordReader, RecordWriter, Tail, preamble
+from dflc_node.storage.syncing import Syncer
+from dflc_node.wire.blobs import STRIPE, in_memory
 from dflc_node.wire.frames import encode
 from dflc_node.wire.messages import Digest, Estimate, Parcel, Proposal, Record, Shard, Vote
 
@@ -27,47 +30,49 @@ class _Spooled(Record, frozen=True, tag=40):
     digest: Digest
 
 
+class _Inline(Record, frozen=True, tag=41):
+    """A parcel so small that a file of its own would only add an fsync to wait for."""
+
+    label: Proposal | Shard
+    body: bytes
+
+
 class _Observing(msgspec.Struct):
     format: int
     through: int | None
 
 
-_BATCH: msgspec.msgpack.Decoder[list[Vote | Estimate | _Spooled]] = msgspec.msgpack.Decoder(
-    list[Vote | Estimate | _Spooled]
-)
+_Entry: TypeAlias = Vote | Estimate | _Spooled | _Inline
+_BATCH: msgspec.msgpack.Decoder[list[_Entry]] = msgspec.msgpack.Decoder(list[_Entry])
+_PREAMBLE, _MARKER = preamble("journal"), "observing.json"
 
 
 class Journal:
-    def __init__(self, folder: Path, blobs: BlobStore) -> None:
+    def __init__(self, folder: Path, blobs: BlobStore, syncer: Syncer) -> None:
         self._folder = folder
-        self._marker = folder / "observing.json"
         self._blobs = blobs
+        self._syncer = syncer
         self._segments: dict[int, RecordWriter] = {}
         self._spooled: dict[int, set[bytes]] = {}
 
     def load(self, required: range) -> dict[int, list[Item]]:
         """Open the `required` segments and any later ones, and return what they hold."""
         present = self._rounds_on_disk()
-        rounds = {*required, *(round for round in present if round > required.start)}
+        # A later one that holds no record may be one whose making a crash cut short.
+        later = (
+            r
+            for r in present
+            if r > required.start and self._path(r).stat().st_size > len(_PREAMBLE)
+        )
+        rounds = {*required, *later}
         loaded = {round: list(self._load_segment(round)) for round in sorted(rounds)}
         for round in present - rounds:
             self._path(round).unlink()
         return loaded
 
-    def observing(self) -> int | None:
-        """The last round in which not to vote: 0 for none, None if that is not known yet."""
-        try:
-            marker = msgspec.json.decode(self._marker.read_bytes(), type=_Observing)
-        except FileNotFoundError:
-            return 0
-        except msgspec.DecodeError as error:
-            raise DamageError(f"{self._marker} is unreadable") from error
-        check_format(self._marker, marker.format, FORMAT)
-        return marker.through
-
     def observe(self, through: int | None) -> None:
         self._folder.mkdir(exist_ok=True)
-        files.replace(self._marker, msgspec.json.encode(_Observing(FORMAT, through)))
+        files.replace(self._folder / _MARKER, msgspec.json.encode(_Observing(FORMAT, through)))
 
     def abandon(self) -> None:
         """Give up a journal that cannot be trusted. The marker goes first, in case of a crash."""
@@ -79,14 +84,18 @@ class Journal:
     def prepare(self, rounds: Iterable[int]) -> None:
         for round in rounds:
             if round not in self._segments:
-                files.replace(self._path(round), preamble("journal"))
-                self._open(round, len(preamble("journal")))
+                self._path(round).write_bytes(_PREAMBLE)
+                self._open(round, len(_PREAMBLE))
+                self._syncer.together(
+                    [self._segments[round].sync, partial(files.sync, self._folder)]
+                )
 
     def append(self, round: int, items: Sequence[Item]) -> None:
-        """The bodies of parcels must be durable already."""
         self.prepare([round])
-        self._spooled[round].update(i.body.digest for i in items if isinstance(i, Parcel))
-        self._segments[round].append(encode([_stored(item) for item in items]))
+        if bodies := [i.body for i in items if type(i) is Parcel and len(i.body) > STRIPE]:
+            self._blobs.keep(bodies)
+            self._spooled[round].update(body.digest for body in bodies)
+        self._syncer.timed(partial(self._segments[round].append, encode(list(map(_stored, items)))))
 
     def retire(self, oldest_live: int) -> None:
         for round in [round for round in self._segments if round < oldest_live]:
@@ -114,6 +123,8 @@ class Journal:
             if isinstance(entry, _Spooled):
                 self._spooled[round].add(entry.digest)
                 yield Parcel(entry.label, self._blobs.load(entry.digest))
+            elif isinstance(entry, _Inline):
+                yield Parcel(entry.label, in_memory([entry.body]))
             else:
                 yield entry
 
@@ -128,8 +139,22 @@ class Journal:
         return self._folder / f"{round:012}.wal"
 
 
-def _stored(item: Item) -> Vote | Estimate | _Spooled:
+def observing(folder: Path) -> int | None:
+    """The last round in which not to vote: 0 for none, None if that is not known yet."""
+    try:
+        marker = msgspec.json.decode((folder / _MARKER).read_bytes(), type=_Observing)
+    except FileNotFoundError:
+        return 0
+    except msgspec.DecodeError as error:
+        raise DamageError(f"{folder / _MARKER} is unreadable") from error
+    check_format(folder / _MARKER, marker.format, FORMAT)
+    return marker.through
+
+
+def _stored(item: Item) -> _Entry:
     if not isinstance(item, Parcel):
         return item
     assert isinstance(item.label, Proposal | Shard)
+    if len(item.body) <= STRIPE:
+        return _Inline(item.label, bytes(item.body.data))
     return _Spooled(item.label, item.body.digest)

@@ -3,10 +3,11 @@
 import struct
 from collections.abc import Sequence
 from functools import lru_cache
+from typing import NamedTuple, Self
 
-from cryptography.exceptions import InvalidSignature
-from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 from msgspec.structs import replace
+from nacl.bindings import crypto_sign, crypto_sign_BYTES, crypto_sign_open, crypto_sign_seed_keypair
+from nacl.exceptions import BadSignatureError
 
 from dflc_node.wire.messages import Attest, Certificate, Header, Proof
 from dflc_node.wire.quorums import Quorums
@@ -15,13 +16,25 @@ _HEADER = struct.Struct(">12s32sQH32sQ32s")
 _ATTEST = struct.Struct(">12s32sQ32s")
 
 
+class KeyPair(NamedTuple):
+    public: bytes
+    secret: bytes
+
+    @classmethod
+    def of(cls, seed: bytes) -> Self:
+        return cls(*crypto_sign_seed_keypair(seed))
+
+    def sign(self, data: bytes) -> bytes:
+        return crypto_sign(data, self.secret)[:crypto_sign_BYTES]
+
+
 class Roster:
     """The members' public keys: all that it takes to check what a cluster signed."""
 
     def __init__(self, genesis: bytes, keys: Sequence[bytes]) -> None:
         self.genesis = genesis
         self.quorums = Quorums.of(len(keys))
-        self._keys = [Ed25519PublicKey.from_public_bytes(key) for key in keys]
+        self._keys = keys
         # Every ECHO and every proof repeats a header that was checked before.
         self.valid_header = lru_cache(maxsize=8 * len(keys))(self._valid_header)
 
@@ -34,10 +47,9 @@ class Roster:
 
     def signed(self, node: int, signature: bytes, data: bytes) -> bool:
         try:
-            self._keys[node].verify(signature, data)
-        except (InvalidSignature, IndexError):
+            return crypto_sign_open(signature + data, self._keys[node]) == data
+        except (BadSignatureError, IndexError):
             return False
-        return True
 
     def _valid_header(self, header: Header) -> bool:
         return self.signed(header.proposer, header.signature, self.header_bytes(header))
@@ -68,7 +80,7 @@ class Signer:
     def __init__(self, roster: Roster, index: int, key: bytes) -> None:
         self.roster = roster
         self.index = index
-        self.sign = Ed25519PrivateKey.from_private_bytes(key).sign
+        self.sign = KeyPair.of(key).sign
 
     def header(self, round: int, parent: bytes, length: int, digest: bytes) -> Header:
         unsigned = Header(round, self.index, parent, length, digest, b"")
