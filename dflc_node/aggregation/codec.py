@@ -1,6 +1,7 @@
 """Updates as blocks of integer mantissas that share a power-of-two exponent. NaN has no code."""
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
@@ -13,11 +14,14 @@ _FRACTION, _BIAS, _INFINITY = 23, 127, 0x7F800000  # of float32
 _ROUNDER = np.float32(3 << 22)  # adding it leaves the nearest integer in the low bits
 
 
-def scale_rows(blocks: Float32s, factors: Float32s, out: Float32s) -> None:
-    """With a buffer longer than a row, numpy would first copy each factor out into it."""
-    with np.errstate():
-        np.setbufsize(BLOCK)
-        np.multiply(blocks, factors[:, None], out=out)
+@contextmanager
+def row_buffers() -> Iterator[None]:
+    """For scaling blocks. With a longer buffer, numpy would first copy each factor out into it."""
+    before = np.setbufsize(BLOCK)
+    try:
+        yield
+    finally:
+        np.setbufsize(before)
 
 
 class Encoded(NamedTuple):
@@ -94,7 +98,10 @@ class Encoder:
         # The peak lands in the top half of the range, unless rounding would push it out.
         exponent = ((peak + self._carry) >> _FRACTION) - self._bias
         self._exponents[chunk.blocks] = kept = np.minimum(exponent, MAX_EXPONENT)
-        scale_rows(blocks, ((_BIAS - kept) << _FRACTION).view(np.float32), scratch)
+        with row_buffers():
+            np.multiply(
+                blocks, ((_BIAS - kept) << _FRACTION).view(np.float32)[:, None], out=scratch
+            )
         if ((highest + self._carry) >> _FRACTION) - self._bias > MAX_EXPONENT:
             np.clip(scratch, -self._largest, self._largest, out=scratch)
         scratch += _ROUNDER

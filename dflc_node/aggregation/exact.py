@@ -1,19 +1,20 @@
 """Inner products and weighted sums of encoded updates, bit for bit the same everywhere."""
 
 from collections.abc import Iterator, Sequence
-from math import fsum, sqrt
+from math import fsum, prod, sqrt
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from blake3 import blake3
 from numpy.typing import NDArray
 
-from dflc_node.aggregation.codec import Codec, Encoded, scale_rows
-from dflc_node.aggregation.layout import BLOCK, CHUNK, TINY, Array, Float32s
+from dflc_node.aggregation.codec import Codec, Encoded, row_buffers
+from dflc_node.aggregation.layout import BLOCK, CHUNK, MAX_BLOCKS, TINY, Array, Float32s
 
 Floats: TypeAlias = NDArray[np.float64]
 
 _MATRICES, _ROWS = 64, 32  # the most that a profile looks at
+_CELLS = 2**16  # products of blocks that are gathered before they are scaled
 _FEW_ROWS = 14  # up to here, dot products beat a matrix product, which first copies its inputs
 
 
@@ -30,63 +31,70 @@ def inner_products(
     aggregate: Encoded | None,
 ) -> Products:
     """Exact within a block, then added in float64 from the first block to the last."""
-    m = len(updates)
-    # A block's products sum to at most 2**24 for int8 and 2**40 for int16, so whatever order
-    # BLAS adds them in, nothing is rounded.
-    scratch: Array = np.empty(
-        (2 * m + 1) * CHUNK, np.float32 if codec.dtype == np.int8 else np.float64
-    )
+    m, total = len(updates), np.zeros((len(updates), len(updates) + 2))  # gram, along, cross
     rows = [*updates, aggregate, *previous]
-    scales = np.zeros((codec.layout.blocks, len(rows)))
-    for scale, row in zip(scales.T, rows, strict=True):
-        if row is not None:
-            scale[:] = np.ldexp(1.0, row.exponents)
-
-    total = np.zeros((m, m + 2))  # columns: gram, along, cross
-    for chunk in codec.chunks():
-        count, width = chunk.shape
-        stack = scratch[: len(rows) * count * width].reshape(len(rows), count, width)
-        for mantissas, row in zip(stack, rows, strict=True):
-            mantissas[:] = 0 if row is None else chunk.of(row.mantissas)
-        blocks, scale = stack.transpose(1, 0, 2), scales[chunk.blocks]
-        terms = np.empty((count, m, m + 2))
-        terms[..., :-1] = _block_products(blocks[:, : m + 1]) * scale[:, None, : m + 1]
-        terms[..., -1] = np.vecdot(blocks[:, :m], blocks[:, m + 1 :]) * scale[:, m + 1 :]
-        terms *= scale[:, :m, None]
-        terms[0] += total
-        total = np.add.accumulate(terms)[-1]
+    for blocks, products in _block_products(codec, rows):
+        scales = np.zeros((len(rows), blocks.stop - blocks.start))
+        for scale, row in zip(scales, rows, strict=True):
+            if row is not None:
+                scale[:] = np.ldexp(1.0, row.exponents[blocks])
+        terms = products * scales[:m, None]
+        terms[:, :-1] *= scales[: m + 1]
+        terms[:, -1] *= scales[m + 1 :]
+        terms[..., 0] += total
+        total = np.add.accumulate(terms, axis=2)[..., -1]
     total = total + 0.0  # the sign of a zero depends on the BLAS
-    return Products(total[:, :m], total[:, -1], total[:, m])
+    gram = np.where(np.tri(m, dtype=bool), total[:, :m].T, total[:, :m])
+    return Products(gram, total[:, -1], total[:, m])
 
 
-def _block_products(blocks: Array) -> Array:
-    """Per block, each row but the last times every row."""
-    count, rows, _ = blocks.shape
-    products: Array = np.empty((count, rows - 1, rows), blocks.dtype)
-    if rows > _FEW_ROWS:
-        return np.matmul(blocks[:, :-1], blocks.mT, out=products)
-    for row in range(rows - 1):
-        np.vecdot(blocks[:, row, None], blocks[:, row:], out=products[:, row, row:])
-        products[:, row, :row] = products[:, :row, row]
-    return products
+def _block_products(codec: Codec, rows: Sequence[Encoded | None]) -> Iterator[tuple[slice, Array]]:
+    """[update, column, block], for many blocks at a time. Below the diagonal it is not filled in.
+
+    A block's products sum to at most 2**24 for int8 and 2**40 for int16, so whatever order BLAS
+    adds them in, nothing is rounded.
+    """
+    m, layout = len(rows) // 2, codec.layout
+    exact = np.float32 if codec.dtype == np.int8 else np.float64
+    scratch: Array = np.empty((m + 2) * min(CHUNK, layout.values), exact)
+    span = min(max(_CELLS // m**2, MAX_BLOCKS), layout.blocks)
+    first, products = 0, np.zeros((m, m + 2, span), exact)
+    for chunk in codec.chunks():
+        if chunk.blocks.stop - first > span:
+            yield slice(first, chunk.blocks.start), products[..., : chunk.blocks.start - first]
+            first = chunk.blocks.start
+        out = products[..., chunk.blocks.start - first : chunk.blocks.stop - first]
+        stack = scratch[: (m + 2) * prod(chunk.shape)].reshape(m + 2, *chunk.shape)
+        shared, last = stack[:-1], stack[-1]
+        for place, row in zip(shared, rows, strict=False):
+            place[:] = 0 if row is None else chunk.of(row.mantissas)
+        if m > _FEW_ROWS:
+            by_block = shared.transpose(1, 0, 2)
+            out[:, :-1] = (by_block @ by_block.mT)[:, :m].transpose(1, 2, 0)
+        for i, before in enumerate(rows[m + 1 :]):
+            if m <= _FEW_ROWS:
+                np.vecdot(shared[i], shared[i:], out=out[i, i:-1])
+            last[:] = 0 if before is None else chunk.of(before.mantissas)
+            np.vecdot(shared[i], last, out=out[i, -1])
+    if layout.blocks:
+        yield slice(first, layout.blocks), products[..., : layout.blocks - first]
 
 
 def weighted_sum(codec: Codec, updates: Sequence[Encoded], weights: Floats) -> Iterator[Float32s]:
     """The layout's chunks in turn: in float32, node by node, multiply then add."""
-    coefficients = [
-        flushed(np.ldexp(weight, update.exponents)).astype(np.float32)
-        for update, weight in zip(updates, weights, strict=True)
-    ]
-    scratch = np.empty(CHUNK, np.float32)
+    exponents = np.array([update.exponents for update in updates])
+    coefficients = flushed(np.ldexp(weights[:, None], exponents)).astype(np.float32)[..., None]
+    scratch = np.empty(min(CHUNK, codec.layout.values), np.float32)
     for chunk in codec.chunks():
         total = term = np.empty(chunk.shape, np.float32)
-        for update, coefficient in zip(updates, coefficients, strict=True):
-            term[:] = chunk.of(update.mantissas)
-            scale_rows(term, coefficient[chunk.blocks], term)
-            if term is total:
-                term = scratch[: total.size].reshape(chunk.shape)
-            else:
-                total += term
+        with row_buffers():
+            for update, coefficient in zip(updates, coefficients, strict=True):
+                term[:] = chunk.of(update.mantissas)
+                term *= coefficient[chunk.blocks]
+                if term is total:
+                    term = scratch[: total.size].reshape(chunk.shape)
+                else:
+                    total += term
         yield total
 
 

@@ -1,26 +1,33 @@
 """Where each named tensor lies in a model's bytes."""
 
 from collections.abc import Callable, Iterator, Mapping
-from functools import cached_property
+from functools import cache, cached_property
+from importlib import import_module
 from math import prod
 from typing import Any, NamedTuple, TypeAlias
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
 BLOCK = 1024
 CHUNK = 64 * BLOCK  # values at a time, which keeps the arithmetic in cache
+MAX_BLOCKS = 256  # in a chunk, as inner products take memory for each
 TINY = 2.0**-100
-_TYPES = (
-    *(np.bool_, np.uint8, np.uint16, np.uint32, np.uint64, np.int8, np.int16, np.int32, np.int64),
-    *(ml_dtypes.bfloat16, np.float16, np.float32, np.float64),
-)
-DTYPES = {np.dtype(kind).name for kind in _TYPES}  # of buffers and frozen tensors
+DTYPES = {  # of buffers and frozen tensors
+    *("bool", "uint8", "uint16", "uint32", "uint64", "int8", "int16", "int32", "int64"),
+    *("bfloat16", "float16", "float32", "float64"),
+}
 
 Array: TypeAlias = NDArray[Any]
 Float32s: TypeAlias = NDArray[np.float32]
 Shape: TypeAlias = tuple[int, ...]
+
+
+@cache
+def dtype_named(name: str) -> np.dtype[Any]:
+    if name == "bfloat16":
+        import_module("ml_dtypes")  # which teaches numpy the name, and takes a second
+    return np.dtype(name)
 
 
 class Weights(NamedTuple):
@@ -41,7 +48,7 @@ class Tensor(NamedTuple):
 
     @property
     def itemsize(self) -> int:
-        return np.dtype(self.dtype).itemsize
+        return dtype_named(self.dtype).itemsize
 
     @property
     def nbytes(self) -> int:
@@ -125,7 +132,7 @@ class Layout:
                     runs.append([width, count])
         value = block = 0
         for width, count in runs:
-            stride = min(CHUNK // width, 256)  # inner products take memory per block
+            stride = min(CHUNK // width, MAX_BLOCKS)
             for rows in (min(stride, count - start) for start in range(0, count, stride)):
                 end = value + rows * width
                 yield Chunk(slice(value, end), slice(block, block + rows), (rows, width))
@@ -136,7 +143,7 @@ def views(tensors: tuple[Tensor, ...], data: memoryview) -> dict[str, Array]:
     """The tensors that lie end to end at the start of `data`."""
     arrays, offset = {}, 0
     for name, dtype, shape in tensors:
-        arrays[name] = np.frombuffer(data, dtype, prod(shape), offset).reshape(shape)
+        arrays[name] = np.frombuffer(data, dtype_named(dtype), prod(shape), offset).reshape(shape)
         offset += arrays[name].nbytes
     return arrays
 

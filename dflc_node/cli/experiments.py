@@ -1,6 +1,7 @@
-"""simulate."""
+"""simulate and bench."""
 
 from collections.abc import Iterable, Sequence
+from itertools import product
 from pathlib import Path
 from typing import Annotated
 
@@ -8,6 +9,7 @@ from typer import Option, Typer
 
 from dflc_node.cli import options
 from dflc_node.errors import UsageError
+from dflc_node.wire.quorums import MAX_NODES
 
 app = Typer()
 
@@ -74,6 +76,41 @@ def simulate(
         task or "vision", settings, rounds=rounds, attackers=attackers, every=every, sites=sites
     )
     watch(sweep.grid(common, axes), jobs, out)
+
+
+@app.command()
+def bench(
+    nodes: Annotated[list[str] | None, Option(metavar="N", help="A list. Default: 4.")] = None,
+    megabytes: Annotated[
+        list[str] | None, Option(metavar="MB", help="Of the model in float32. Default: 0.25,11.8.")
+    ] = None,
+    rounds: Annotated[int, Option(min=1, metavar="R", help="To time, after warming up.")] = 10,
+    assignments: options.Assignments = None,
+    byzantine: options.Villains = None,
+    folder: Annotated[
+        Path | None,
+        Option(
+            "--dir", exists=True, file_okay=False, metavar="DIR", help="For the temporary homes."
+        ),
+    ] = None,
+    as_json: Annotated[bool, Option("--json", help="Print a JSON object for each run.")] = False,
+) -> None:
+    """Time rounds of real processes on the synthetic task, beside this machine's floor.
+
+    Example: dflc bench --nodes 4,7 --megabytes 45 --dir /dev/shm
+    """
+    counts, flags = _numbers(_items(nodes, "4"), "--nodes"), options.flags_by_node(byzantine)
+    if not all(0 < count <= MAX_NODES for count in counts):
+        raise UsageError(f"--nodes takes 1 to {MAX_NODES}")
+    from dflc_node.lab import bench, figures, floor
+
+    speeds = floor.Speeds.measure(folder)
+    for count, size in product(counts, _items(megabytes, "0.25,11.8")):
+        found = bench.measure(
+            count, size, assignments or (), rounds=rounds, folder=folder, byzantine=flags
+        )
+        least = speeds.floor(count, found.model, found.payload)
+        print((figures.as_json if as_json else figures.as_text)(found, least), flush=True)
 
 
 def _items(given: Iterable[str] | None, default: str) -> list[str]:

@@ -5,6 +5,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from dflc_node.byzantine import catalogue
+from dflc_node.errors import UsageError
 from dflc_node.wire.quorums import MAX_NODES
 
 BASE_PORT = 7400
@@ -36,3 +38,18 @@ Source = Annotated[
 Rounds = Annotated[
     int | None, Option(min=1, metavar="R", help="Stop once round R is final. Default: never.")
 ]
+Villains = Annotated[
+    list[str] | None,
+    Option("--byzantine", metavar="I=NAME[:k=v,...]", help="Make node I misbehave."),
+]
+
+
+def flags_by_node(texts: list[str] | None) -> dict[int, list[str]]:
+    flags: dict[int, list[str]] = {}
+    for text in texts or ():
+        index, _, flag = text.partition("=")
+        if not (index := index.strip().removeprefix("node")).isdecimal():
+            raise UsageError(f"--byzantine {text!r} names no node; write it as in 3=equivocate")
+        catalogue.parse(flag)
+        flags.setdefault(int(index), []).append(flag)
+    return flags

@@ -1,7 +1,6 @@
 """init, run, up and demo."""
 
 import shlex
-from collections import defaultdict
 from pathlib import Path
 from typing import Annotated
 
@@ -9,7 +8,6 @@ from typer import Argument, Exit, Option, Typer
 
 from dflc_node.byzantine import catalogue
 from dflc_node.cli import options
-from dflc_node.errors import UsageError
 
 app = Typer()
 
@@ -80,22 +78,14 @@ def run(
 def up(
     folder: Annotated[Path, Argument(metavar="DIR", help="A folder made by `dflc init`.")],
     rounds: options.Rounds = None,
-    byzantine: Annotated[
-        list[str] | None, Option(metavar="I=NAME[:k=v,...]", help="Make node I misbehave.")
-    ] = None,
+    byzantine: options.Villains = None,
     assignments: options.Assignments = None,
 ) -> None:
     """Run every home in a folder, with a live view. Each logs to its node.log.
 
     Example: dflc up cluster --rounds 20 --byzantine 3=sign-flip:factor=5
     """
-    flags: defaultdict[int, list[str]] = defaultdict(list)
-    for text in byzantine or ():
-        index, _, flag = text.partition("=")
-        if not (index := index.strip().removeprefix("node")).isdecimal():
-            raise UsageError(f"--byzantine {text!r} names no node; write it as in 3=equivocate")
-        catalogue.parse(flag)
-        flags[int(index)].append(flag)
+    flags = options.flags_by_node(byzantine)
     from dflc_node.lab.cluster import Cluster
     from dflc_node.lab.view import View
 

@@ -34,6 +34,8 @@ class Dispersal(NamedTuple):
 
 
 class Broadcast(ABC):
+    DISPERSAL_COST = 1  # passes over the payload
+
     def __init__(self, context: Context, proposer: int) -> None:
         self._context = context
         self._quorums = context.quorums

@@ -16,6 +16,8 @@ from dflc_node.wire.messages import Echo, Header, Parcel, Proposal, Repair, Want
 
 
 class DirectBroadcast(Broadcast):
+    DISPERSAL_COST = 0
+
     def __init__(self, context: Context, proposer: int) -> None:
         super().__init__(context, proposer)
         self._held: Blob | None = None  # what this node echoed
@@ -66,7 +68,8 @@ class DirectBroadcast(Broadcast):
         parcel = Parcel(Proposal(header), payload)
         self.checking = True
         check = partial(self._context.terms.check, payload)
-        self._context.job(sender, len(payload), check, partial(self._on_checked, parcel))
+        # The check reads the exponents and the buffers, and no mantissa.
+        self._context.job(sender, len(payload) // 64, check, partial(self._on_checked, parcel))
 
     def _on_checked(self, parcel: Parcel, fault: Fault | None) -> None:
         self.checking = False

@@ -127,7 +127,8 @@ class CommonSubset:
                 self._broadcasts[self.context.me].propose(dispersal)
 
         self.proposed = True
-        self.context.job(self.context.me, len(payload), partial(self._disperse, payload), send)
+        cost = len(payload) * self._broadcasts[self.context.me].DISPERSAL_COST
+        self.context.job(self.context.me, cost, partial(self._disperse, payload), send)
 
     def _hear_self(self) -> None:
         while self.context.own:

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from prometheus_client.parser import text_string_to_metric_families
 
 from dflc_node.lab.cluster import Cluster, NodeProcess, free_ports
+from dflc_node.ledger.payload import Payloads
 from dflc_node.node.founding import Plan, addresses_for, found
 
 WARM_UP = 3  # rounds
@@ -19,8 +20,11 @@ _POLL = 0.1  # seconds
 
 
 class Measured(NamedTuple):
-    """All but `seconds` and `included` are for one honest node."""
+    """From `phases` on, these are for one honest node."""
 
+    nodes: int
+    model: int  # bytes
+    payload: int
     seconds: float  # a round
     included: float  # the share of honest updates that were in the subsets
     phases: dict[str, float]  # seconds a round
@@ -32,7 +36,7 @@ class Measured(NamedTuple):
 
 def measure(
     nodes: int,
-    megabytes: float,
+    megabytes: float | str,
     settings: Sequence[str] = (),
     *,
     rounds: int = 10,
@@ -43,7 +47,7 @@ def measure(
     plan = Plan.of("synthetic", [f"task.megabytes={megabytes}", "grace.join=600", *settings], None)
     port = free_ports(2 * nodes)
     with TemporaryDirectory(prefix="dflc-bench-", dir=folder) as name:
-        found(Path(name), plan, addresses_for(nodes, None, port))
+        genesis = found(Path(name), plan, addresses_for(nodes, None, port))
         with Cluster(Path(name), None, byzantine) as cluster:
             honest, lines = cluster.honest, list[dict[str, Any]]()
             _follow(cluster, lines, WARM_UP)
@@ -58,6 +62,9 @@ def measure(
         done = max(end["dflc_round"] - start["dflc_round"], 1) * len(honest)
         rates.update({name: (end[name] - start[name]) / done for name in end})
     return Measured(
+        nodes=nodes,
+        model=genesis.layout.nbytes,
+        payload=Payloads(genesis).codec.nbytes,
         seconds=(timed[-1]["time"] - timed[0]["time"]) / (timed[-1]["round"] - timed[0]["round"]),
         included=fmean(node.index in line["subset"] for line in timed for node in honest),
         phases={phase: fmean(t["seconds"][phase] for t in timed) for phase in timed[0]["seconds"]},

@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 
 from dflc_node.aggregation.codec import Codec, Encoded
-from dflc_node.aggregation.layout import Array, Float32s, raw, views
+from dflc_node.aggregation.layout import BLOCK, Array, Float32s, raw, views
 from dflc_node.errors import check_format
 from dflc_node.ledger.genesis import Genesis
 from dflc_node.wire import frames
@@ -66,7 +66,7 @@ class Payloads:
             for place, name in enumerate(after)
             if after[name].tobytes() != before[name].tobytes()
         }
-        if changed or any(chunk.of(changes).any() for chunk in layout.chunks):
+        if changed or changes[:BLOCK].any() or changes.any():
             yield from self.codec.write(chunk.of(changes) for chunk in layout.chunks)
             yield from changed.values()
         yield self.trailer(delay, proofs, tuple(changed))

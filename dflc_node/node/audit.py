@@ -13,7 +13,7 @@ import msgspec
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
-from dflc_node.aggregation.layout import Array, Tensor, raw
+from dflc_node.aggregation.layout import Array, Tensor, dtype_named, raw
 from dflc_node.errors import DamageError, DflcError, UsageError, check_format
 from dflc_node.ledger.certificates import RECENT, certifies, is_chain
 from dflc_node.ledger.genesis import Genesis
@@ -94,6 +94,8 @@ def export(home: Home, target: Path, round: int | None = None) -> State:
 def verify_export(path: Path, genesis: Genesis) -> tuple[State, Certificate | None]:
     start = genesis.start
     trained = (*start.parameters, *start.buffers)
+    for tensor in (*trained, *start.frozen):
+        dtype_named(tensor.dtype)  # or safetensors would not know bfloat16
     try:
         with safe_open(path, "numpy") as file:
             states, certificate = _read_proof(path, genesis, file.metadata() or {})

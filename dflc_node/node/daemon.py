@@ -6,6 +6,7 @@ import math
 import socket
 from collections.abc import AsyncIterator, Coroutine, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from time import monotonic
 from typing import Any
 
@@ -99,7 +100,7 @@ class Node:
         self._inbox = Inbox(genesis, limit, disk.blobs, self._workers, self._handle, self._changed)
         final = disk.snapshots[min(disk.snapshots)].state
         self._metrics = Metrics(parts, final, self._depth)
-        self._outbox = Outbox(home.path, disk, send, self._on_stored, self._metrics.fsyncs.observe)
+        self._outbox = Outbox(home.path, disk, send, self._on_stored, self._metrics)
         self.rounds = RoundLog(home.path / ROUNDS, disk.ledger, self._metrics)
         self._waiting = Waiting(agreed, me, monotonic())
         self._timers = Timers(parts, self._waiting, self._inbox, self._changed)
@@ -280,8 +281,8 @@ class Node:
     async def _aggregate(self, before: Snapshot, payloads: dict[int, Blob]) -> None:
         decided, self._aggregating = monotonic(), True
         agreeing = decided - (self._trainer.proposed_at or self._waiting.began)
-        if self._disk.quick and sum(map(len, payloads.values())) <= 4 * TRIVIAL:
-            after = self._step(before, payloads)
+        if self._disk.quick and sum(map(len, payloads.values())) <= TRIVIAL:
+            after = self._metrics.on_loop("aggregate", partial(self._step, before, payloads))
         else:
             after = await asyncio.wrap_future(self._stepper.submit(self._step, before, payloads))
         self._aggregating = False

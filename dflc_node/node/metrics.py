@@ -3,10 +3,12 @@
 import logging
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from importlib.metadata import version
 from itertools import product
 from platform import python_version
+from typing import TypeVar
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metric, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
@@ -19,6 +21,7 @@ from dflc_node.storage import files
 from dflc_node.wire.faults import Fault
 
 log = logging.getLogger(__name__)
+T = TypeVar("T")
 
 _SEEN = {
     Fault.MALFORMED: "sent a malformed message",
@@ -47,6 +50,7 @@ class Metrics(Collector):
         self._me = node.member.signer.index
         self._depth = depth
         self.final, self.final_at = final, time.monotonic()
+        self._moved = defaultdict[str, float](float)
         self.task: dict[str, float] = {}
         self.registry = registry = CollectorRegistry()
         self._logged: set[tuple[int, Fault]] = set()
@@ -87,6 +91,15 @@ class Metrics(Collector):
         if (peer, fault) not in self._logged:
             self._logged.add((peer, fault))
             log.warning("node%d %s (%s)", peer, _SEEN[fault], detail or fault.value)
+
+    def on_loop(self, phase: str, work: Callable[[], T]) -> T:
+        """Do something that is too short to be worth a thread, and book its time to that phase."""
+        started = time.thread_time()
+        result = work()
+        spent = time.thread_time() - started
+        self._moved[phase] += spent
+        self._moved["consensus"] -= spent
+        return result
 
     def collect(self) -> Iterator[Metric]:
         state, mesh = self.final, self._node.mesh
@@ -144,7 +157,7 @@ class Metrics(Collector):
             yield CounterMetricFamily(f"dflc_{name}", text, value)
         cpu = CounterMetricFamily("dflc_cpu_seconds", "CPU time by phase.", labels=["phase"])
         for phase, seconds in _cpu_by_phase().items():
-            cpu.add_metric([phase], seconds)
+            cpu.add_metric([phase], seconds + self._moved[phase])
         yield cpu
 
 

@@ -9,6 +9,7 @@ from time import monotonic
 
 from dflc_node.consensus.step import Durable, Retire, Step
 from dflc_node.node.conduct import Send
+from dflc_node.node.metrics import Metrics
 from dflc_node.storage.disk import Disk
 from dflc_node.storage.files import disk_errors
 from dflc_node.wire.messages import Certificate
@@ -21,13 +22,13 @@ class Outbox:
         disk: Disk,
         send: Send,
         stored: Callable[[list[Durable]], None],
-        took: Callable[[float], None],
+        metrics: Metrics,
     ) -> None:
         self._home = home
         self._disk = disk
         self._send = send
         self._stored = stored
-        self._took = took
+        self._metrics = metrics
         self._thread = ThreadPoolExecutor(1, "dflc-disk")
         self._waiting = Step()
         self._filled = asyncio.Event()
@@ -55,7 +56,7 @@ class Outbox:
                 self._filled.clear()
                 light = self._disk.is_light(batch.persist)
                 await self._on_disk(partial(self._disk.commit, batch.persist), light=light)
-                self._took(monotonic() - started)
+                self._metrics.fsyncs.observe(monotonic() - started)
                 self._committing = False
                 self._release(batch)
                 if not self._waiting.persist:
@@ -68,7 +69,7 @@ class Outbox:
 
     async def _on_disk(self, work: Callable[[], None], *, light: bool) -> None:
         if light and self._disk.quick:
-            work()
+            self._metrics.on_loop("store", work)
         else:
             await asyncio.wrap_future(self._thread.submit(work))
 

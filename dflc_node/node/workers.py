@@ -11,7 +11,7 @@ from dflc_node.consensus.buffers import Buffers
 T = TypeVar("T")
 
 THREADS = 2
-TRIVIAL = 96 * 1024  # bytes, below which changing threads costs more than the work
+TRIVIAL = 512 * 1024  # bytes, below which changing threads costs more than the work
 
 
 class Workers:

@@ -84,7 +84,7 @@ class BlobStore:
 
     def keep(self, blobs: Collection[Blob]) -> None:
         """Make these durable."""
-        if not blobs:
+        if self.holds(blob.digest for blob in blobs):
             return
         with self._keeping:
             new = {blob.digest: blob for blob in blobs if blob.digest not in self._kept}
@@ -92,6 +92,9 @@ class BlobStore:
             if paths:
                 self._syncer.together([partial(sync, path) for path in (*paths, str(self.folder))])
                 self._kept.update(new)
+
+    def holds(self, digests: Iterable[bytes]) -> bool:
+        return self._kept.issuperset(digests)
 
     def keep_ahead(self, blobs: Collection[Blob]) -> None:
         """From any thread, so that the commit of a checkpoint has only its record left to sync."""

@@ -75,7 +75,9 @@ class Disk:
         self._home = home
         self._genesis = genesis
         self._keep_every = keep_every
-        self.small = genesis.layout.nbytes <= 2 * STRIPE
+        self.small = (
+            genesis.layout.nbytes * genesis.quorums.nodes <= 2**24
+        )  # so pruning is quick too
         self.syncer = Syncer()
         self.blobs = BlobStore(home / BLOBS, self.syncer)
         self._journal = Journal(home / JOURNAL, self.blobs, self.syncer)
@@ -97,11 +99,14 @@ class Disk:
         return self.syncer.seconds <= QUICK
 
     def is_light(self, items: Sequence[Durable]) -> bool:
-        """Whether committing these syncs no large file."""
-        return self.small or not any(
-            type(item) is Checkpoint or (type(item) is Kept and type(item.item) is Parcel)
-            for item in items
-        )
+        """Whether committing these syncs no blob."""
+        for item in items:
+            match item:
+                case Kept(_, Parcel(_, body)) if len(body) > STRIPE:
+                    return False
+                case Checkpoint(_, blobs) if not self.blobs.holds(blobs):
+                    return False
+        return True
 
     def commit(self, items: Sequence[Durable]) -> None:
         """Whatever a record refers to or follows from is durable before it."""

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from dflc_node.aggregation.layout import DTYPES, Array, Tensor, Weights
+from dflc_node.aggregation.layout import DTYPES, Array, Tensor, Weights, dtype_named
 from dflc_node.aggregation.structure import Structure
 from dflc_node.errors import DflcError, UsageError
 from dflc_node.tasks.task import Site, Task, Turn
@@ -181,12 +181,12 @@ def _sized(tensors: Mapping[str, torch.Tensor], name: str, like: Array) -> torch
 
 def _array(tensor: torch.Tensor) -> Array:
     if tensor.dtype == torch.bfloat16:
-        return tensor.view(torch.int16).numpy(force=True).view("bfloat16")
+        return tensor.view(torch.int16).numpy(force=True).view(dtype_named("bfloat16"))
     return tensor.numpy(force=True)
 
 
 def _tensor(array: Array) -> torch.Tensor:
-    if array.dtype == "bfloat16":
+    if array.dtype.kind == "V":
         return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
     return torch.from_numpy(array)
 

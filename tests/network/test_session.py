@@ -2,7 +2,7 @@
 
 import asyncio
 import tracemalloc
-from unittest.mock import Mock
+from unittest.mock import MagicMock
 
 import numpy as np
 import pytest
@@ -27,7 +27,7 @@ VOTE, LABEL = Aux(1, 0, 0, 1), Repair(1, 0, True)
 
 class Node:
     def __init__(self, genesis, folder):
-        self.inbox = Inbox(genesis, LIMIT, BlobStore(folder), Workers("trust"), None)
+        self.inbox = Inbox(genesis, LIMIT, BlobStore(folder), Workers("trust"), None, None)
         self.faults, self.received = [], []
 
     def fault(self, peer, fault, detail=""):
@@ -48,9 +48,13 @@ def feed(founded, tmp_path_factory):
     async def serve(channel, stream):
         node, pair = Node(genesis, folder), (Connection(), Connection())
         for connection in pair:
-            connection._writer = Mock()
-        pair[channel]._reader.feed_data(stream)
-        pair[channel]._reader.feed_eof()
+            connection.connection_made(MagicMock())
+        rest = memoryview(stream)
+        while rest:
+            room = pair[channel].get_buffer(-1)[: len(rest)]
+            room[:], rest = rest[: len(room)], rest[len(room) :]
+            pair[channel].buffer_updated(len(room))
+        pair[channel].connection_lost(None)
         account = Account(*(Budget(10**6, 10**6) for _ in range(3)))
         return node, await Session(1, pair, account, node, Traffic()).run(patience=10)
 
@@ -98,7 +102,7 @@ def test_one_byte_past_the_limit_ends_the_session(feed, channel, stream):
 
 
 def test_a_budget_delays_overspending_and_fills_with_time_and_rounds(monkeypatch):
-    clock = Mock(return_value=0)
+    clock = MagicMock(return_value=0)
     monkeypatch.setattr(budget, "monotonic", clock)
     allowance = Budget(100, per_second=10, per_round=20)
     assert (allowance.spend(100), allowance.spend(50)) == (0, 5)

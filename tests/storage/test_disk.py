@@ -1,5 +1,6 @@
 import gc
 import os
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -83,10 +84,28 @@ def test_content_is_synced_before_what_refers_to_it(cluster, monkeypatch):
     monkeypatch.setattr(os, "fsync", record)
     store.commit(items)
     home = store.blobs.folder.parent
-    first, second = sorted(home.glob("journal/*.wal"))
-    blobs = [store.blobs.path(d) for d in (*items[0].blobs, items[2].item.body.digest)]
-    order = [*blobs, home / "blobs", first, second, home / "journal", home / "ledger"]
-    assert synced == [path.stat().st_ino for path in order]
+    first, second, _ = sorted(home.glob("journal/*.wal"))
+    (model,), payload = (
+        map(store.blobs.path, items[0].blobs),
+        store.blobs.path(items[2].item.body.digest),
+    )
+
+    def place(path):
+        return synced.index(Path(path).stat().st_ino)
+
+    # A folder is synced beside its files, so only the order of the groups is fixed.
+    blobs = [i for i, inode in enumerate(synced) if inode == (home / "blobs").stat().st_ino]
+    assert max(place(model), place(payload), *blobs) < place(first) < place(home / "ledger")
+    assert max(place(second), place(home / "journal")) < place(home / "ledger")
+    assert len(blobs) == 2
+
+
+def test_a_segment_whose_making_was_cut_short_is_made_again(cluster, tmp_path):
+    store = cluster.open()
+    store.commit(finish_round(store, cluster.genesis.state)[1])
+    store.close()
+    max(tmp_path.glob("journal/*.wal")).write_bytes(b"\0\0")
+    assert cluster.open().stored.observing == 0
 
 
 def test_pruning_keeps_the_disk_flat_and_every_kth_model(cluster, tmp_path):

@@ -164,7 +164,8 @@ def test_a_home_from_a_backup_does_not_sign_its_round_again(cluster, tmp_path, a
     nodes = cluster(4, PACED)
     shutil.copytree(nodes.home(1), tmp_path / "backup")
     nodes.start([0, 1])
-    nodes.wait(lambda: len(list(nodes.home(0).glob("blobs/" + "?" * 64))) == 3, "both proposals")
+    journal = nodes.home(0) / f"journal/{1:012}.wal"
+    nodes.wait(lambda: journal.stat().st_size > 2 * 12_500, "both proposals")
     nodes.kill(1)
     shutil.rmtree(nodes.home(1))
     shutil.copytree(tmp_path / "backup", nodes.home(1))

@@ -1,0 +1,79 @@
+"""How a round grows with N and the model, beside the cost model. Name the parts to run."""
+
+import subprocess
+import sys
+from itertools import product
+from pathlib import Path
+
+import psutil
+
+from benchmarks.rounds import cluster
+from dflc_node.lab.bench import measure
+from dflc_node.node.runner import cores
+
+TMPFS = Path("/dev/shm")
+LINK = 200e6 / 8  # bytes a second
+
+
+def predicted(nodes, megabytes, link=float("inf")):
+    """The model of docs/speed.md, for nodes that share this machine and one link."""
+    fixed = 0.008 + 0.0015 * nodes + 0.00004 * nodes**2
+    cpu = fixed + megabytes * (0.0038 + 0.0014 * nodes + 0.00008 * nodes**2)
+    return nodes * cpu / cores() + nodes * (nodes - 1) * megabytes * 1e6 / 4 / link
+
+
+def show(nodes, megabytes, found, link=float("inf")):
+    guess = predicted(nodes, megabytes, link)
+    print(
+        f"N = {nodes}, {megabytes} MB: {found.seconds:.3f} s ({guess:.3f} predicted), "
+        f"{found.memory / 1e6:.0f} MB, {found.included:.0%} of updates",
+        flush=True,
+    )
+
+
+def sizes():
+    for nodes, megabytes, rounds in ((4, 45, 4), (4, 150, 3), (4, 450, 2), (25, 0.25, 5)):
+        show(nodes, megabytes, measure(nodes, megabytes, rounds=rounds, folder=TMPFS))
+
+
+def crowd():
+    flags = ["sign-flip", "scale", "noise", "equivocate", "conflicting-votes", "nan", "silent"]
+    byzantine = {43 + index: [flags[index % len(flags)]] for index in range(21)}
+    found = measure(64, 0.25, ["peer_timeout=60"], rounds=3, folder=TMPFS, byzantine=byzantine)
+    show(64, 0.25, found)
+
+
+def narrow():
+    """In a network namespace of its own, whose loopback is limited. It needs root and iproute2."""
+    limit = f"tc qdisc add dev lo root tbf rate {LINK * 8:.0f} burst 256kb latency 100ms"
+    script = f'ip link set lo up && {limit} && exec "$0" -m benchmarks.scaling _narrow'
+    subprocess.run(["unshare", "--net", "sh", "-c", script, sys.executable], check=True)
+
+
+def _narrow():
+    show(4, 11.8, measure(4, 11.8, rounds=5, folder=TMPFS), LINK)
+
+
+def baseline():
+    """T-ACS is direct broadcast in trust order. The baseline ACS is coded, and in arrival order."""
+    for nodes, (megabytes, rounds) in product((4, 7, 10, 13), ((0.25, 12), (11.8, 2))):
+        choices = product(("direct", "coded"), ("trust", "fifo"))
+        settings = ([f"broadcast={how}", f"ordering={order}"] for how, order in choices)
+        found = (measure(nodes, megabytes, s, rounds=rounds, folder=TMPFS) for s in settings)
+        print(nodes, megabytes, *(f"{each.seconds:.3f}" for each in found), sep=" | ", flush=True)
+
+
+def endurance():
+    with cluster(4, "task.megabytes=1.2", "grace.join=0") as nodes:
+        nodes.start([0, 1, 2])
+        for round in (100, 550, 1000):
+            nodes.reach(round, [0], 600)
+            du = ["du", "-sb", "--exclude=ledger", "--exclude=rounds.jsonl", nodes.home(0)]
+            stored = int(subprocess.run(du, capture_output=True).stdout.split()[0])
+            memory = psutil.Process(nodes.processes[0].pid).memory_info().rss
+            print(f"round {round}: {memory / 1e6:.1f} MB of memory, {stored / 1e6:.1f} MB on disk")
+
+
+if __name__ == "__main__":
+    for part in sys.argv[1:] or ("sizes", "crowd", "narrow", "baseline", "endurance"):
+        globals()[part]()
