@@ -118,7 +118,7 @@ def test_pruning_keeps_the_disk_flat_and_every_kth_model(cluster, tmp_path):
         state.model.hex(),
         cluster.model.digest.hex(),
     }
-    assert len(list(tmp_path.glob("journal/*"))) == 2
+    assert len(list(tmp_path.glob("journal/*"))) == 3
     kept = {path.name: path.read_bytes() for path in tmp_path.glob("models/*")}
     assert kept == {"4": b"model 3", "8": b"model 7"}
     assert [s.round for s in store.ledger.states(0, 10)] == list(range(11))

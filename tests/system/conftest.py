@@ -14,6 +14,8 @@ def cluster(tmp_path):
 
         def make(nodes, *settings, **options):
             folder = tmp_path / f"cluster{next(numbers)}"
-            return stack.enter_context(Nodes(folder, nodes, *settings, **options))
+            made = stack.enter_context(Nodes(folder, nodes, *settings, **options))
+            made.forked = options.get("task", "synthetic") == "synthetic"
+            return made
 
         yield make

@@ -13,6 +13,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from dflc_node.lab.cluster import free_ports
 from dflc_node.node.founding import Plan, addresses_for, found
+from tests.system.forking import Forked
 
 DFLC = [sys.executable, "-m", "dflc_node"]
 ENVIRONMENT = {"OPENBLAS_NUM_THREADS": "1"} | dict(os.environ)
@@ -46,7 +47,7 @@ class Nodes:
     def __init__(self, folder, count, *settings, task="synthetic", hosts=None, source=None):
         self.folder, self.count = folder, count
         self.port = free_ports(2 * count)
-        self.processes = {}
+        self.processes, self.forked = {}, False
         if task == "synthetic" and not source:
             settings = ("task.megabytes=0.05", *settings)
         if task:
@@ -63,11 +64,18 @@ class Nodes:
 
     def start(self, indices=None, *arguments, prefix=(), **options):
         for index in range(self.count) if indices is None else indices:
-            command = [*prefix, *DFLC, "run", str(self.home(index)), *map(str, arguments)]
+            command = ["run", str(self.home(index)), *map(str, arguments)]
             with (self.folder / f"node{index}.log").open("ab") as log:
-                self.processes[index] = subprocess.Popen(
-                    command, stdout=log, stderr=log, env=ENVIRONMENT, **options
-                )
+                if self.forked and not (prefix or options):
+                    self.processes[index] = Forked(command, log.name)
+                else:
+                    self.processes[index] = subprocess.Popen(
+                        [*prefix, *DFLC, *command],
+                        stdout=log,
+                        stderr=log,
+                        env=ENVIRONMENT,
+                        **options,
+                    )
 
     def signal(self, number, *indices):
         for index in indices:

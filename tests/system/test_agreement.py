@@ -6,7 +6,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from fusion_models import bit_error_rate, generate, table_rows
+from fusion_models import Model, generate, table_rows
 from fusion_models.networks import PaperNetwork
 from tests.system.harness import dflc
 from tests.test_docs import DOCS
@@ -101,5 +101,7 @@ def test_the_fusion_network_trains_and_its_export_loads_into_torch(cluster, tmp_
     network.load_state_dict(load_file(tmp_path / "model.safetensors"))
 
     reports, states, _ = generate(table_rows()["k=30%"], 1000)
-    assert bit_error_rate(network(torch.from_numpy(reports)).detach().numpy() > 0.5, states) < 0.15
+    decided = network(torch.from_numpy(reports)).detach().numpy() > 0.5
+    assert (decided != states).mean() < 0.15
+    assert (Model.load(tmp_path / "model.safetensors").decide(reports) != decided).mean() < 0.001
     assert nodes.lines(0)[-1]["metrics"]["ber"] < 0.25

@@ -106,3 +106,13 @@ def test_a_fusion_home_is_read_without_torch(tmp_path):
         result = subprocess.run(traced, capture_output=True, text=True, check=True)
         assert "numpy" in result.stderr and "torch" not in result.stderr
     assert json.loads(dflc("status", home, "--json").stdout)["round"] == 0
+
+
+def test_bench_reports_what_the_nodes_really_did():
+    result = dflc("bench", "--nodes=2", "--megabytes=2", "--rounds=20", "--json")
+    found = json.loads(result.stdout)
+    assert found["sent"] == pytest.approx(0.5e6, rel=0.25)  # one int8 update, to one peer
+    assert found["written"] == pytest.approx(3.5e6, rel=0.25)  # two of those, model and history
+    assert min(found["cpu"].values()) > 0
+    assert found["seconds"] > 0 < found["floor_seconds"]
+    assert 20e6 < found["memory"] < 500e6

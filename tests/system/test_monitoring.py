@@ -81,6 +81,7 @@ def test_the_api_answers_only_loopback_unless_opened(cluster, monkeypatch):
     )
     monkeypatch.setattr("tests.system.harness.DFLC", [sys.executable, "-c", patch])
     nodes = cluster(2, hosts="127.0.0.2,127.0.0.3")
+    nodes.forked = False
     nodes.start([0])
     nodes.start([1], "--set=http.open=true")
     nodes.reach(1)
@@ -100,6 +101,7 @@ def test_connections_with_a_node_that_lacks_aes_use_chacha(cluster, monkeypatch,
     nodes = cluster(3)
     nodes.start([0, 2])
     monkeypatch.setattr("tests.system.harness.DFLC", [sys.executable, "-c", patch])
+    nodes.forked = False
     nodes.start([1])
     nodes.reach(1)
     assert "connected to node0 with TLS_CHACHA20" in nodes.log(1)  # it dialled

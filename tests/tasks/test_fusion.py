@@ -4,7 +4,7 @@ from torch import nn
 from dflc_node.tasks.fusion import Benchmark, site_scenarios
 from dflc_node.tasks.task import Site
 from fusion_models.networks import PaperNetwork
-from fusion_models.scenarios import attack_families
+from fusion_models.sets import attack_families
 
 
 def test_the_network_has_the_papers_shape():
