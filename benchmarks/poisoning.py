@@ -120,9 +120,12 @@ def baselines(setting, jobs):
 
 
 def honest_sites(setting, jobs):
+    if setting.partition != "iid":
+        return
     unusual = {
         "node0 takes three times the steps": replace(setting, sites=((0, "site.steps=30"),)),
         "node0 alone has two classes": replace(setting, partition="lone:2"),
+        "Dirichlet 0.1": replace(setting, partition="dirichlet:0.1"),
     }
     for title, found in zip(unusual, measure(unusual.values(), SEEDS, jobs).values(), strict=True):
         print(f"  {title}: {found['lost']:.2f}, least trust {found['least_honest_trust']:.0f}%")
@@ -132,9 +135,7 @@ if __name__ == "__main__":
     parts = {part.__name__: part for part in (default_rule, baselines, honest_sites)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
-    parser.add_argument(
-        "--partitions", nargs="+", default=["iid", "dirichlet:0.5", "dirichlet:0.1"]
-    )
+    parser.add_argument("--partitions", nargs="+", default=["iid", "dirichlet:0.5"])
     parser.add_argument("--missing", default="none")
     parser.add_argument("--jobs", type=int, default=0)
     asked = parser.parse_args()
