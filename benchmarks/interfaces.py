@@ -49,6 +49,7 @@ def tiny_tensors(site=None):
 
 def moving(title, task):
     layout = task.structure.layout()
+    task.join(task.structure, {t.name: task.initial(t.name) for t in task.structure.frozen})
     model, update = in_memory(layout.pack(task.initial)).data, memoryview(bytearray(layout.nbytes))
     timed(f"{title} into torch", lambda: task.load(layout.named(model)), 5)
     timed(f"{title} out of torch", lambda: task.train(Turn(1), layout.named(update)), 5)
@@ -68,6 +69,8 @@ def fusion():
         nodes.reach(first + 2, patience=300)
         after = [nodes.metric(0, "dflc_cpu_seconds_total", phase=phase) for phase in phases]
         spent = [(b - a) / 2 for a, b in zip(before, after, strict=True)]
+        status = Path(f"/proc/{nodes.processes[0].pid}/status").read_text()
+        print("A fusion node's peak memory in kB:", status.partition("VmHWM:")[2].split()[0])
         print("CPU seconds a round:", dict(zip(phases, spent, strict=True)))
 
 
@@ -76,6 +79,10 @@ if __name__ == "__main__":
     commands(100)
     torch.set_num_threads(1)
     moving("ResNet-50", TorchTask(torchvision.models.resnet50(), lambda *_: None))
+    for width in (100, 10_000):
+        base = torch.nn.Linear(width, width).requires_grad_(False)
+        adapted = TorchTask(torch.nn.Sequential(base, torch.nn.Linear(100, 100)), lambda *_: None)
+        moving(f"An adapter on {width**2:,} frozen parameters", adapted)
     moving("10,000 tensors", tiny_tensors())
     timed(
         "  a round of them, for four nodes",

@@ -4,10 +4,11 @@ import subprocess
 import sys
 from itertools import product
 from pathlib import Path
+from unittest.mock import patch
 
 import psutil
 
-from benchmarks.rounds import cluster
+from benchmarks.rounds import cluster, timed
 from dflc_node.lab.bench import measure
 from dflc_node.node.runner import cores
 
@@ -63,6 +64,17 @@ def baseline():
         print(nodes, megabytes, *(f"{each.seconds:.3f}" for each in found), sep=" | ", flush=True)
 
 
+def fsyncs():
+    """With every fsync made to take 0.2 s, a round's time counts those that it waits for."""
+    slow = (
+        "import os, runpy, time; sync = os.fsync; os.fsync = lambda f: time.sleep(0.2) or sync(f)"
+    )
+    command = [sys.executable, "-c", f"{slow}; runpy.run_module('dflc_node', run_name='__main__')"]
+    with patch("tests.system.harness.DFLC", command), cluster(4, "task.megabytes=0.25") as nodes:
+        nodes.start()
+        print(f"{timed(nodes, 10)[0] / 0.2:.1f} fsyncs in a row")
+
+
 def endurance():
     with cluster(4, "task.megabytes=1.2", "grace.join=0") as nodes:
         nodes.start([0, 1, 2])
@@ -75,5 +87,5 @@ def endurance():
 
 
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ("sizes", "crowd", "narrow", "baseline", "endurance"):
+    for part in sys.argv[1:] or ("sizes", "crowd", "narrow", "baseline", "fsyncs", "endurance"):
         globals()[part]()

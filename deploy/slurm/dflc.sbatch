@@ -5,6 +5,7 @@
 #
 # The first run makes the cluster. Any later one, on whichever hosts, continues it.
 # Without GPUs, add --gpus-per-task=0 before the script's name.
+# BYZANTINE="3=sign-flip 3=equivocate:from=5" in the environment makes nodes misbehave.
 #SBATCH --job-name=dflc
 #SBATCH --ntasks=4
 #SBATCH --gpus-per-task=1
@@ -47,6 +48,10 @@ srun --label --kill-on-bad-exit=0 --wait=0 --cpus-per-task="${SLURM_CPUS_PER_TAS
     own=$(cut -d, -f$((SLURM_PROCID + 1)) <<<"$DFLC_PEERS")
     export DFLC_HTTP_HOST=$(tr -d "[]" <<<"${own%:*}") DFLC_HTTP_PORT=$((${own##*:} + 1))
     export DFLC_THREADS=${DFLC_THREADS:-${SLURM_CPUS_PER_TASK:-1}}
-    exec dflc run "$0/node$SLURM_PROCID" --rounds "$1"
+    flags=()
+    for flag in ${BYZANTINE:-}; do
+        [ "${flag%%=*}" = "$SLURM_PROCID" ] && flags+=(--byzantine "${flag#*=}")
+    done
+    exec dflc run "$0/node$SLURM_PROCID" --rounds "$1" "${flags[@]}"
 ' "$folder" "$rounds" &
 wait $! || wait $!

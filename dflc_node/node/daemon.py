@@ -134,6 +134,7 @@ class Node:
         except* _Finished:
             pass
         finally:
+            self._stepper.shutdown()
             self._outbox.close()
             self.rounds.close()
 

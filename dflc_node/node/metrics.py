@@ -51,6 +51,7 @@ class Metrics(Collector):
         self._depth = depth
         self.final, self.final_at = final, time.monotonic()
         self._moved = defaultdict[str, float](float)
+        self._cpu = defaultdict[str, float](float)
         self.task: dict[str, float] = {}
         self.registry = registry = CollectorRegistry()
         self._logged: set[tuple[int, Fault]] = set()
@@ -157,7 +158,9 @@ class Metrics(Collector):
             yield CounterMetricFamily(f"dflc_{name}", text, value)
         cpu = CounterMetricFamily("dflc_cpu_seconds", "CPU time by phase.", labels=["phase"])
         for phase, seconds in _cpu_by_phase().items():
-            cpu.add_metric([phase], seconds + self._moved[phase])
+            # The clocks are read one after another, and a counter must never fall.
+            self._cpu[phase] = max(self._cpu[phase], seconds + self._moved[phase])
+            cpu.add_metric([phase], self._cpu[phase])
         yield cpu
 
 
@@ -167,7 +170,7 @@ def _cpu_by_phase() -> dict[str, float]:
     for thread in threading.enumerate():
         if (phase := _THREADS.get(thread.name.partition("_")[0])) and thread.ident:
             found[phase] += time.clock_gettime(time.pthread_getcpuclockid(thread.ident))
-    return {"train": max(time.process_time() - sum(found.values()), 0), **found}
+    return {"train": time.process_time() - sum(found.values()), **found}
 
 
 def _labelled(name: str, text: str, by: str, rows: Iterable[tuple[object, float]]) -> Metric:

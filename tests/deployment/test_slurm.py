@@ -83,9 +83,11 @@ def test_a_job_continues_after_a_requeue_and_after_being_cancelled(shell, tmp_pa
         shell.wait(lambda: state(job) == "CANCELLED", 60)
     before, last = nodes.history(), nodes.round(0) + 5
 
+    shell.env["BYZANTINE"] = "2=scale:factor=9"
     job = submit(last)
     shell.wait(lambda: state(job) not in ("PENDING", "RUNNING", "COMPLETING"))
     assert state(job) == "COMPLETED", (tmp_path / "job.log").read_text()
     assert len(nodes.history()) == last
+    assert "clipped" in nodes.history()[-1]["reasons"][2]
     assert nodes.history()[: len(before)] == before
     assert f'"127.0.0.1:{10_001 + 256 * int(job)}"' in (nodes.folder / "prometheus.yml").read_text()
