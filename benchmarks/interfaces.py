@@ -11,6 +11,7 @@ import torchvision
 
 from benchmarks.rounds import cluster
 from dflc_node import TorchTask, Turn
+from dflc_node.aggregation.layout import Layout
 from dflc_node.lab.simulation.run import Run
 from dflc_node.lab.simulation.trial import Trial
 from dflc_node.wire.blobs import in_memory
@@ -48,7 +49,7 @@ def tiny_tensors(site=None):
 
 
 def moving(title, task):
-    layout = task.structure.layout()
+    layout = Layout.of(task.structure)
     task.join(task.structure, {t.name: task.initial(t.name) for t in task.structure.frozen})
     model, update = in_memory(layout.pack(task.initial)).data, memoryview(bytearray(layout.nbytes))
     timed(f"{title} into torch", lambda: task.load(layout.named(model)), 5)

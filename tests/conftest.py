@@ -3,8 +3,8 @@ import os
 import pytest
 from hypothesis import settings
 
-from dflc_node.aggregation.layout import Tensor
-from dflc_node.aggregation.structure import Structure
+from dflc_node.aggregation.layout import Layout
+from dflc_node.aggregation.structure import Structure, Tensor
 from dflc_node.ledger.genesis import Charter, Genesis, Start
 from dflc_node.ledger.settings import Agreed
 from dflc_node.ledger.state import Snapshot
@@ -24,7 +24,7 @@ def packed(weights):
     """The layout of these weights, and their bytes."""
     parameters = tuple(Tensor(name, "float32", a.shape) for name, a in weights.parameters.items())
     buffers = tuple(Tensor(name, a.dtype.name, a.shape) for name, a in weights.buffers.items())
-    layout = Structure(parameters, buffers).layout()
+    layout = Layout.of(Structure(parameters, buffers))
     return layout, in_memory(layout.pack({**weights.parameters, **weights.buffers}.get))
 
 

@@ -4,23 +4,20 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import cache, cached_property
 from importlib import import_module
 from math import prod
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
+
+from dflc_node.aggregation.structure import Structure, Tensor, aligned
 
 BLOCK = 1024
 CHUNK = 64 * BLOCK  # values at a time, which keeps the arithmetic in cache
 MAX_BLOCKS = 256  # in a chunk, as inner products take memory for each
 TINY = 2.0**-100
-DTYPES = {  # of buffers and frozen tensors
-    *("bool", "uint8", "uint16", "uint32", "uint64", "int8", "int16", "int32", "int64"),
-    *("bfloat16", "float16", "float32", "float64"),
-}
 
 Array: TypeAlias = NDArray[Any]
 Float32s: TypeAlias = NDArray[np.float32]
-Shape: TypeAlias = tuple[int, ...]
 
 
 @cache
@@ -35,24 +32,6 @@ class Weights(NamedTuple):
 
     parameters: Mapping[str, Array]
     buffers: Mapping[str, Array]
-
-
-class Tensor(NamedTuple):
-    name: str
-    dtype: str
-    shape: Shape
-
-    @property
-    def size(self) -> int:
-        return prod(self.shape)
-
-    @property
-    def itemsize(self) -> int:
-        return dtype_named(self.dtype).itemsize
-
-    @property
-    def nbytes(self) -> int:
-        return self.size * self.itemsize
 
 
 class Chunk(NamedTuple):
@@ -87,6 +66,13 @@ class Layout:
         self.nbytes = 4 * self.values + self.buffer_bytes
         self.chunks = list(self._chunks())
         self.blocks = self.chunks[-1].blocks.stop if self.chunks else 0
+
+    @classmethod
+    def of(cls, structure: Structure) -> Self:
+        structure.check_size()
+        # Equal sizes side by side share chunks.
+        by_size = sorted(structure.parameters, key=lambda tensor: (-tensor.size, tensor.name))
+        return cls(tuple(by_size), aligned(structure.buffers))
 
     @cached_property
     def matrices(self) -> list[Matrix]:

@@ -5,9 +5,10 @@ from blake3 import blake3
 
 from dflc_node.aggregation.codec import Codec, Encoded
 from dflc_node.aggregation.exact import lower_median
-from dflc_node.aggregation.layout import Float32s, Layout, Tensor
+from dflc_node.aggregation.layout import Float32s, Layout
 from dflc_node.aggregation.rule import Updates
 from dflc_node.aggregation.rules import RULES
+from dflc_node.aggregation.structure import Tensor
 from dflc_node.errors import DflcError
 from dflc_node.wire.blobs import in_memory
 

@@ -1,12 +1,31 @@
 """All that a model consists of, and whether two sites have built the same one."""
 
 from collections.abc import Mapping
+from math import prod
 from typing import NamedTuple
 
-from dflc_node.aggregation.layout import Layout, Tensor
 from dflc_node.errors import DflcError, UsageError
 
 MAX_VALUES = 2**31
+DTYPES = {  # of buffers and frozen tensors, with their sizes
+    "bool": 1,
+    **{f"{sign}int{8 * size}": size for sign in ("", "u") for size in (1, 2, 4, 8)},
+    "bfloat16": 2, "float16": 2, "float32": 4, "float64": 8,
+}
+
+
+class Tensor(NamedTuple):
+    name: str
+    dtype: str
+    shape: tuple[int, ...]
+
+    @property
+    def size(self) -> int:
+        return prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * DTYPES[self.dtype]
 
 
 class Structure(NamedTuple):
@@ -17,8 +36,8 @@ class Structure(NamedTuple):
     frozen: tuple[Tensor, ...] = ()  # fixed at `init`, and never sent
     tied: Mapping[str, str] = {}  # each further name of a tensor, with its first
 
-    def layout(self) -> Layout:
-        """Refuses by the shapes alone, before anything is copied."""
+    def check_size(self) -> None:
+        """By the shapes alone, before anything is copied."""
         values = sum(tensor.size for tensor in (*self.parameters, *self.buffers))
         if values > MAX_VALUES:
             raise UsageError(
@@ -27,9 +46,6 @@ class Structure(NamedTuple):
             )
         if values == 0:
             raise UsageError("the model has nothing to train; unfreeze some of its parameters")
-        # Equal sizes side by side share chunks.
-        by_size = sorted(self.parameters, key=lambda tensor: (-tensor.size, tensor.name))
-        return Layout(tuple(by_size), aligned(self.buffers))
 
     def check_against(self, agreed: "Structure") -> None:
         own, theirs = self._descriptions(), agreed._descriptions()
@@ -52,4 +68,4 @@ class Structure(NamedTuple):
 
 def aligned(tensors: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
     """Wide types first, which keeps each tensor aligned when they lie end to end."""
-    return tuple(sorted(tensors, key=lambda tensor: (-tensor.itemsize, tensor.name)))
+    return tuple(sorted(tensors, key=lambda tensor: (-DTYPES[tensor.dtype], tensor.name)))

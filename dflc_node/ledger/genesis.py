@@ -2,18 +2,20 @@
 
 import json
 from functools import cached_property
-from typing import Annotated, Self
+from typing import TYPE_CHECKING, Annotated, Self
 
 from pydantic import Field, ValidationError, model_validator
 
-from dflc_node.aggregation.layout import DTYPES, Layout, Tensor
-from dflc_node.aggregation.structure import Structure
+from dflc_node.aggregation.structure import DTYPES, Structure, Tensor
 from dflc_node.errors import DflcError, check_format
 from dflc_node.ledger.settings import Agreed, Section
 from dflc_node.ledger.state import State
 from dflc_node.wire.blobs import tagged_hash
 from dflc_node.wire.quorums import MAX_NODES
 from dflc_node.wire.signing import Roster
+
+if TYPE_CHECKING:
+    from dflc_node.aggregation.layout import Layout
 
 FORMAT = 1
 Hex32 = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
@@ -64,7 +66,9 @@ class Start(Section):
         return Structure(self.parameters, self.buffers, self.frozen, self.tied)
 
     @cached_property
-    def layout(self) -> Layout:
+    def layout(self) -> "Layout":
+        from dflc_node.aggregation.layout import Layout  # with numpy, which `status` does without
+
         return Layout(self.parameters, self.buffers)
 
 
@@ -100,7 +104,6 @@ class Genesis:
         self.members = self.charter.members
         self.start = self.charter.start
         self.settings = self.start.settings
-        self.layout = self.start.layout
         self.roster = Roster(self.digest, [bytes.fromhex(member.key) for member in self.members])
         self.quorums = self.roster.quorums
         signed = endorsed_bytes(self.digest.hex())
@@ -115,6 +118,10 @@ class Genesis:
         """`endorsements` are the members' signatures of the digest, after a key ceremony."""
         content = charter.model_dump(mode="json") | {"endorsements": endorsements}
         return cls(json.dumps(content, indent=1).encode() + b"\n")
+
+    @property
+    def layout(self) -> "Layout":
+        return self.start.layout
 
     @cached_property
     def state(self) -> State:

@@ -8,7 +8,7 @@ Aggregation = Literal["d2ts", "d2ts-paper", "mean", "multi-krum", "median", "tri
 
 
 class Section(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
 
 class Grace(Section):

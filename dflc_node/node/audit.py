@@ -13,7 +13,8 @@ import msgspec
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
-from dflc_node.aggregation.layout import Array, Tensor, dtype_named, raw
+from dflc_node.aggregation.layout import Array, dtype_named, raw, views
+from dflc_node.aggregation.structure import Tensor
 from dflc_node.errors import DamageError, DflcError, UsageError, check_format
 from dflc_node.ledger.certificates import RECENT, certifies, is_chain
 from dflc_node.ledger.genesis import Genesis
@@ -70,12 +71,16 @@ def final_model(home: Home, round: int | None = None) -> Certified:
                 raise
 
 
+def frozen_tensors(home: Home) -> dict[str, Array]:
+    return views(home.genesis.start.frozen, base.data) if (base := home.base()) else {}
+
+
 def export(home: Home, target: Path, round: int | None = None) -> State:
     states, certificate, model = final_model(home, round)
     if target.exists() and not _is_export(target):
         raise UsageError(f"{target} exists and is not a dflc export; choose another name")
     parameters, buffers = home.genesis.layout.named(model.data)
-    arrays = {**parameters, **buffers, **home.frozen()}
+    arrays = {**parameters, **buffers, **frozen_tensors(home)}
     arrays |= {name: arrays[first] for name, first in home.genesis.start.tied.items()}
     draft = target.with_name(f".{target.name}.draft")
     try:

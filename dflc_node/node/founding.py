@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from dflc_node.aggregation.layout import raw
+from dflc_node.aggregation.layout import Layout, raw
 from dflc_node.aggregation.structure import aligned
 from dflc_node.errors import UsageError
 from dflc_node.ledger.genesis import Charter, Genesis, Origin, Start
@@ -78,7 +78,7 @@ class Plan(NamedTuple):
             local = settings.task_options(self.task, "site", self.local.get("site", {}))
             site = Site(0, nodes, "cpu", self.agreed.seed, self.agreed.task | local)
             task = catalogue.build(self.task, site, maker="blank")
-            layout, tied = task.structure.layout(), task.structure.tied
+            layout, tied = Layout.of(task.structure), task.structure.tied
             model, frozen = make_blob(layout.pack(task.initial)), aligned(task.structure.frozen)
             base = make_blob(raw(task.initial(t.name)) for t in frozen) if frozen else None
         own = Source.parse(self.task)

@@ -9,7 +9,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Self
 
-from dflc_node.aggregation.layout import Array, views
 from dflc_node.errors import DamageError, DflcError, UsageError, check_format
 from dflc_node.ledger.genesis import Genesis
 from dflc_node.node import settings
@@ -86,9 +85,6 @@ class Home:
             return read_blob(self.path / BASE, bytes.fromhex(digest))
         except DamageError as damage:
             raise DamageError(f"{damage}; copy that file from another member's home") from damage
-
-    def frozen(self) -> dict[str, Array]:
-        return views(self.genesis.start.frozen, base.data) if (base := self.base()) else {}
 
     def stored_settings(self) -> settings.Tree:
         path = self.path / SETTINGS

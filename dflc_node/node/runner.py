@@ -13,6 +13,7 @@ from threadpoolctl import threadpool_limits
 
 from dflc_node.errors import DflcError
 from dflc_node.network.addresses import Address
+from dflc_node.node.audit import frozen_tensors
 from dflc_node.node.home import Home
 from dflc_node.node.settings import Local, task_options
 from dflc_node.tasks import catalogue
@@ -25,7 +26,7 @@ class TaskRunner:
     def __init__(self, home: Home, local: Local) -> None:
         genesis, site = home.genesis, site_of(home, local)
         self.task = catalogue.build(local.task, site)
-        self.task.join(genesis.start.structure, home.frozen())
+        self.task.join(genesis.start.structure, frozen_tensors(home))
         threadpool_limits(site.threads)  # of every library that is loaded by now
         self._limit = local.train_limit
         self._thread = ThreadPoolExecutor(1, "dflc-task")

@@ -1,17 +1,28 @@
 """The built-in tasks and their options. A task's module is imported only when it is built."""
 
+import re
 from importlib import import_module
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple
 
 from pydantic import AfterValidator, Field
 
 from dflc_node.ledger.settings import Section
-from dflc_node.tasks import own, partitions
 from dflc_node.tasks.sources import Source
-from dflc_node.tasks.task import Site, Task
+
+if TYPE_CHECKING:
+    from dflc_node.tasks.task import Site, Task
 
 VISION_STEPS = {"lenet5": 50, "resnet18": 20, "resnet50": 20, "mlp": 10}
 _BACKDOOR = "Also report `backdoor_success`, the share of triggered inputs that get the target."
+
+
+def _partition(partition: str) -> str:
+    partition = "".join(partition.lower().split())
+    kind, _, number = partition.partition(":")
+    positive = re.fullmatch(r"\d{0,6}\.?\d{1,6}", number) and float(number) > 0
+    if not (re.fullmatch("iid|lone:[1-9]", partition) or (kind == "dirichlet" and positive)):
+        raise ValueError("write iid, dirichlet:0.5 with any positive number, or lone:2 with 1 to 9")
+    return partition
 
 
 class FusionAgreed(Section):
@@ -37,7 +48,7 @@ class VisionAgreed(Section):
     network: Literal["lenet5", "resnet18", "resnet50", "mlp"] = Field(
         "lenet5", description="The network to train."
     )
-    partition: Annotated[str, AfterValidator(partitions.checked)] = Field(
+    partition: Annotated[str, AfterValidator(_partition)] = Field(
         "iid", description="How sites share the images: iid, dirichlet:ALPHA or lone:CLASSES."
     )
     incremental: bool | Annotated[float, Field(ge=0, le=1)] = Field(
@@ -96,8 +107,10 @@ def is_same_kind(one: str, other: str) -> bool:
     return one == other or bool(Source.parse(one) and Source.parse(other))
 
 
-def build(name: str, site: Site, *, maker: Literal["make", "blank"] = "make") -> Task:
+def build(name: str, site: "Site", *, maker: Literal["make", "blank"] = "make") -> "Task":
     if source := Source.parse(name):
+        from dflc_node.tasks import own
+
         return own.build(source, site)
     task: Task = getattr(import_module(TASKS[name].module), maker)(site)
     return task

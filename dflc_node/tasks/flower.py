@@ -6,8 +6,8 @@ from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
-from dflc_node.aggregation.layout import DTYPES, Array, Tensor, Weights
-from dflc_node.aggregation.structure import Structure
+from dflc_node.aggregation.layout import Array, Weights
+from dflc_node.aggregation.structure import DTYPES, Structure, Tensor
 from dflc_node.errors import DflcError, UsageError
 from dflc_node.tasks.pytorch import enter_round, use_device
 from dflc_node.tasks.task import Site, Task, Turn

@@ -12,7 +12,7 @@ _PACKAGE = str(Path(__file__).parent.parent)
 
 
 def build(source: Source, site: Site) -> Task:
-    from dflc_node.tasks.flower import Client, FlowerTask
+    from dflc_node.tasks.flower import Client, FlowerTask  # both import torch
     from dflc_node.tasks.pytorch import TorchTask, prepare
 
     site = prepare(site)

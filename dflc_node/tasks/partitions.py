@@ -1,20 +1,9 @@
 """Dealing a labelled data set out to sites. Every site computes the same deal from the seed."""
 
-import re
-
 import numpy as np
 from numpy.typing import NDArray
 
 Indices = NDArray[np.intp]
-
-
-def checked(partition: str) -> str:
-    partition = "".join(partition.lower().split())
-    kind, _, number = partition.partition(":")
-    positive = re.fullmatch(r"\d{0,6}\.?\d{1,6}", number) and float(number) > 0
-    if not (re.fullmatch("iid|lone:[1-9]", partition) or (kind == "dirichlet" and positive)):
-        raise ValueError("write iid, dirichlet:0.5 with any positive number, or lone:2 with 1 to 9")
-    return partition
 
 
 def owners(labels: Indices, partition: str, sites: int, seed: int) -> Indices:

@@ -9,8 +9,8 @@ from math import prod
 
 import numpy as np
 
-from dflc_node.aggregation.layout import Array, Tensor, Weights
-from dflc_node.aggregation.structure import Structure
+from dflc_node.aggregation.layout import Array, Weights
+from dflc_node.aggregation.structure import Structure, Tensor
 from dflc_node.tasks.images import CLASSES, SHAPES
 from dflc_node.tasks.shards import Shard
 from dflc_node.tasks.task import Site, Task, Turn

@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from torch import nn
 
-from dflc_node.aggregation.layout import DTYPES, Array, Tensor, Weights, dtype_named
-from dflc_node.aggregation.structure import Structure
+from dflc_node.aggregation.layout import Array, Weights, dtype_named
+from dflc_node.aggregation.structure import DTYPES, Structure, Tensor
 from dflc_node.errors import DflcError, UsageError
 from dflc_node.tasks.task import Site, Task, Turn
 

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from dflc_node.aggregation.layout import BLOCK, CHUNK, Array, Tensor, Weights
-from dflc_node.aggregation.structure import Structure
+from dflc_node.aggregation.layout import BLOCK, CHUNK, Array, Weights
+from dflc_node.aggregation.structure import Structure, Tensor
 from dflc_node.tasks.task import Site, Task, Turn
 
 TENSORS = 16

@@ -9,7 +9,8 @@ from hypothesis.extra.numpy import arrays
 
 from dflc_node.aggregation import exact, layout, selftest
 from dflc_node.aggregation.codec import Codec
-from dflc_node.aggregation.layout import Layout, Tensor, Weights
+from dflc_node.aggregation.layout import Layout, Weights
+from dflc_node.aggregation.structure import Tensor
 from dflc_node.errors import DflcError
 from dflc_node.wire.blobs import in_memory
 from tests.conftest import packed

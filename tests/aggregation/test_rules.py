@@ -2,9 +2,10 @@ import numpy as np
 import pytest
 
 from dflc_node.aggregation.codec import Codec
-from dflc_node.aggregation.layout import Layout, Tensor
+from dflc_node.aggregation.layout import Layout
 from dflc_node.aggregation.rule import Updates
 from dflc_node.aggregation.rules import RULES
+from dflc_node.aggregation.structure import Tensor
 from dflc_node.wire.blobs import in_memory
 
 LAYOUT = Layout((Tensor("w", "float32", (40, 30)), Tensor("b", "float32", (40,))), ())

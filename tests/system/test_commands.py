@@ -104,7 +104,7 @@ def test_a_fusion_home_is_read_without_torch(tmp_path):
     for command in (["status", home, "--json"], ["export", home, model], ["verify", home]):
         traced = [sys.executable, "-X", "importtime", *DFLC[1:], *command]
         result = subprocess.run(traced, capture_output=True, text=True, check=True)
-        assert "numpy" in result.stderr and "torch" not in result.stderr
+        assert "pydantic" in result.stderr and "torch" not in result.stderr
     assert json.loads(dflc("status", home, "--json").stdout)["round"] == 0
 
 

@@ -6,6 +6,7 @@ import torch
 from torch import nn
 
 from dflc_node import Site, TorchTask, Turn
+from dflc_node.aggregation.layout import Layout
 from dflc_node.errors import DflcError, UsageError
 from dflc_node.node.founding import Plan, addresses_for, found
 from dflc_node.node.home import Home
@@ -24,7 +25,7 @@ def _own_path(monkeypatch, tmp_path):
 
 
 def update_of(task, frozen=()):
-    layout = task.structure.layout()
+    layout = Layout.of(task.structure)
     model = layout.named(in_memory(layout.pack(task.initial)).data)
     task.join(task.structure, {name: task.initial(name).copy() for name in frozen})
     task.load(model)
