@@ -17,9 +17,9 @@ LINK = 200e6 / 8  # bytes a second
 
 
 def predicted(nodes, megabytes, link=float("inf")):
-    """The model of docs/speed.md, for nodes that share this machine and one link."""
-    fixed = 0.008 + 0.0015 * nodes + 0.00004 * nodes**2
-    cpu = fixed + megabytes * (0.0038 + 0.0014 * nodes + 0.00008 * nodes**2)
+    """The model of docs/benchmarks.md, for nodes that share this machine and one link."""
+    fixed = 0.006 + 0.0013 * nodes + 0.00004 * nodes**2
+    cpu = fixed + megabytes * (0.0037 + 0.0011 * nodes + 0.00005 * nodes**2)
     return nodes * cpu / cores() + nodes * (nodes - 1) * megabytes * 1e6 / 4 / link
 
 

@@ -10,7 +10,10 @@ MAX_VALUES = 2**31
 DTYPES = {  # of buffers and frozen tensors, with their sizes
     "bool": 1,
     **{f"{sign}int{8 * size}": size for sign in ("", "u") for size in (1, 2, 4, 8)},
-    "bfloat16": 2, "float16": 2, "float32": 4, "float64": 8,
+    "bfloat16": 2,
+    "float16": 2,
+    "float32": 4,
+    "float64": 8,
 }
 
 
