@@ -1,5 +1,6 @@
 """Networks from reports (windows, steps, sensors) to the probability of state 1 at each step."""
 
+from abc import ABC, abstractmethod
 from itertools import pairwise
 from math import log, sqrt
 
@@ -10,10 +11,10 @@ from torch.nn import functional
 HIDDEN = (2048, 1024, 512, 256, 128, 64)
 
 
-class Network(nn.Module):
+class Network(nn.Module, ABC):
+    @abstractmethod
     def odds(self, signs: Tensor) -> Tensor:
         """The log-odds, from reports as -1 and +1, with 0 for a missing one."""
-        raise NotImplementedError
 
     def forward(self, reports: Tensor) -> Tensor:
         return self.odds(_signs(reports)).sigmoid()

@@ -5,11 +5,9 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from rich import box
-from rich.console import Console
-from rich.table import Table
 
 import fusion_models
+from dflc_node.lab.tables import print_table
 from fusion_models import Estimate, FusionError, Rule, Scores, choosing, deciding, sets
 from fusion_models.scenarios import Law
 
@@ -84,16 +82,13 @@ def as_tree(results: Results) -> object:
 
 
 def show(results: Results) -> None:
-    table = Table(
-        "scenario", "rule", "BER", "P_e", "accuracy", "loss", box=box.SIMPLE_HEAD, pad_edge=False
+    rows = (
+        (scenario, rule, *map(_text, (ber, p_e, accuracy, loss)))
+        for scenario, found in results.items()
+        for rule, (loss, p_e, ber, accuracy) in found.items()
     )
-    for scenario, found in results.items():
-        for rule, (loss, p_e, ber, accuracy) in found.items():
-            table.add_row(scenario, rule, *map(_text, (ber, p_e, accuracy, loss)))
-    console = Console(markup=False, highlight=False, emoji=False)
-    console.width = console.width if console.is_terminal else 200
-    console.print(table)
-    console.print("± is the farther end of the 95% confidence interval.")
+    print_table(("scenario", "rule", "BER", "P_e", "accuracy", "loss"), rows)
+    print("± is the farther end of the 95% confidence interval.")
 
 
 def _text(estimate: Estimate) -> str:

@@ -282,7 +282,7 @@ class Node:
     async def _aggregate(self, before: Snapshot, payloads: dict[int, Blob]) -> None:
         decided, self._aggregating = monotonic(), True
         agreeing = decided - (self._trainer.proposed_at or self._waiting.began)
-        if self._disk.quick and sum(map(len, payloads.values())) <= TRIVIAL:
+        if self._disk.syncer.quick and sum(map(len, payloads.values())) <= TRIVIAL:
             after = self._metrics.on_loop("aggregate", partial(self._step, before, payloads))
         else:
             after = await asyncio.wrap_future(self._stepper.submit(self._step, before, payloads))

@@ -49,9 +49,8 @@ class Outbox:
             while True:
                 await self._filled.wait()
                 # Peers' messages come close together, and one that misses a commit waits for two.
-                await asyncio.sleep(
-                    0 if self._disk.quick else min(self._disk.syncer.seconds, 0.1) / 8
-                )
+                syncer = self._disk.syncer
+                await asyncio.sleep(0 if syncer.quick else min(syncer.seconds, 0.1) / 8)
                 batch, self._committing, started = self._waiting.take(), True, monotonic()
                 self._filled.clear()
                 light = self._disk.is_light(batch.persist)
@@ -68,7 +67,7 @@ class Outbox:
                     await self._on_disk(self._disk.prune, light=self._disk.small)
 
     async def _on_disk(self, work: Callable[[], None], *, light: bool) -> None:
-        if light and self._disk.quick:
+        if light and self._disk.syncer.quick:
             self._metrics.on_loop("store", work)
         else:
             await asyncio.wrap_future(self._thread.submit(work))

@@ -15,12 +15,12 @@ from dflc_node.ledger.genesis import Genesis
 from dflc_node.ledger.state import Snapshot, State
 from dflc_node.storage import files
 from dflc_node.storage.blobs import BlobStore, read_blob
-from dflc_node.storage.journal import Item, Journal, observing
+from dflc_node.storage.journal import Item, Journal, observing, spooled_body
 from dflc_node.storage.ledger import Ledger
 from dflc_node.storage.records import Tail, preamble
-from dflc_node.storage.syncing import QUICK, Syncer
-from dflc_node.wire.blobs import STRIPE, Blob
-from dflc_node.wire.messages import Certificate, Parcel
+from dflc_node.storage.syncing import Syncer
+from dflc_node.wire.blobs import Blob
+from dflc_node.wire.messages import Certificate
 from dflc_node.wire.quorums import Quorums
 
 log = logging.getLogger(__name__)
@@ -75,9 +75,8 @@ class Disk:
         self._home = home
         self._genesis = genesis
         self._keep_every = keep_every
-        self.small = (
-            genesis.layout.nbytes * genesis.quorums.nodes <= 2**24
-        )  # so pruning is quick too
+        # Then pruning is light too.
+        self.small = genesis.layout.nbytes * genesis.quorums.nodes <= 2**24
         self.syncer = Syncer()
         self.blobs = BlobStore(home / BLOBS, self.syncer)
         self._journal = Journal(home / JOURNAL, self.blobs, self.syncer)
@@ -93,16 +92,11 @@ class Disk:
         self.ledger.open_for_writing()
         self.blobs.sweep()
 
-    @property
-    def quick(self) -> bool:
-        """Whether a small commit takes less time than handing it to a thread would."""
-        return self.syncer.seconds <= QUICK
-
     def is_light(self, items: Sequence[Durable]) -> bool:
         """Whether committing these syncs no blob."""
         for item in items:
             match item:
-                case Kept(_, Parcel(_, body)) if len(body) > STRIPE:
+                case Kept(_, kept) if spooled_body(kept):
                     return False
                 case Checkpoint(_, blobs) if not self.blobs.holds(blobs):
                     return False

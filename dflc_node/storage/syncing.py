@@ -18,13 +18,18 @@ class Syncer:
         """What a small durable write has lately taken, when nothing else got in its way."""
         return min(tuple(self._recent))
 
+    @property
+    def quick(self) -> bool:
+        """Whether such a write takes less time than handing it to a thread would."""
+        return self.seconds <= QUICK
+
     def timed(self, write: Callable[[], object]) -> None:
         started = monotonic()
         write()
         self._recent.append(monotonic() - started)
 
     def together(self, writes: Sequence[Callable[[], object]]) -> None:
-        apart = writes[1:] if self.seconds > QUICK else ()
+        apart = () if self.quick else writes[1:]
         running = [self._pool.submit(write) for write in apart]
         try:
             for write in writes[: len(writes) - len(apart)]:

@@ -1,6 +1,7 @@
 """Running one trial."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
 from statistics import fmean
@@ -105,11 +106,10 @@ class Run:
         task.load(layout.named(model.data))
         task.train(Turn(self.round, show=show), layout.named(self._update))
         conduct.update(self.round, layout.flat(model.data), layout.flat(self._update))
-        try:
+        payload = None
+        with suppress(FloatingPointError):
             payload = in_memory(payloads.write(self._update, model.data, 1, proofs))
-        except FloatingPointError:  # as in the daemon, when training has diverged
-            payload = in_memory([payloads.trailer(1, proofs)])
-        if payloads.check(payload):
+        if payload is None or payloads.check(payload):  # as in the daemon, if training diverged
             payload = in_memory([payloads.trailer(1, proofs)])
         return conduct.payload(self._parent(), payload)
 
@@ -190,4 +190,4 @@ class Run:
 
 
 def run(trial: Trial) -> list[Row]:
-    return list(Run(trial.oracle() if trial.rule == "oracle" else trial).rows())
+    return list(Run(trial.as_run()).rows())

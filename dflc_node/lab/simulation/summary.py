@@ -5,14 +5,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from statistics import fmean
 
-from rich import box
 from rich.console import Console
 from rich.progress import track
-from rich.table import Table
 
 from dflc_node.lab.simulation import sweep
 from dflc_node.lab.simulation.run import Row
 from dflc_node.lab.simulation.trial import Trial
+from dflc_node.lab.tables import print_table
 
 _UNSHOWN = ("seed", "round", "model", "distance", "attackers_weight", "least_honest_trust")
 
@@ -30,12 +29,10 @@ def watch(trials: Sequence[Trial], jobs: int, out: Path | None) -> None:
     finally:
         if out and runs:
             sweep.write(out, (row for rows in runs for row in rows))
-    console = Console(markup=False, highlight=False, emoji=False)
-    console.width = console.width if console.is_terminal else 200
-    console.print(means([rows[-1] for rows in runs]))
+    _print_means([rows[-1] for rows in runs])
 
 
-def means(rows: Sequence[Row]) -> Table:
+def _print_means(rows: Sequence[Row]) -> None:
     names = [name for name in {name: None for row in rows for name in row} if name not in _UNSHOWN]
     varied = {name for name in sweep.AXES if len({row[name] for row in rows}) > 1}
     axes = [name for name in names if name in varied | {"rule", "attack"}]
@@ -43,8 +40,8 @@ def means(rows: Sequence[Row]) -> Table:
     groups = defaultdict(list)
     for row in rows:
         groups[tuple(str(row[name]) for name in axes)].append(row)
-    table = Table(*axes, *figures, box=box.SIMPLE_HEAD, pad_edge=False)
-    for key, runs in groups.items():
-        cells = (f"{fmean(run[n] for run in runs):.4f}" if n in runs[0] else "" for n in figures)
-        table.add_row(*key, *cells)
-    return table
+    table = (
+        (*key, *(f"{fmean(run[n] for run in runs):.4f}" if n in runs[0] else "" for n in figures))
+        for key, runs in groups.items()
+    )
+    print_table((*axes, *figures), table)

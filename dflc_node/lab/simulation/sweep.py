@@ -38,7 +38,7 @@ def grid(common: Trial, axes: Mapping[str, Sequence[Any]]) -> list[Trial]:
 
 def results(trials: Sequence[Trial], jobs: int = 0) -> Iterator[list[Row]]:
     """Each trial's rows, in order. Oracles that are the same run are run once."""
-    keys = [trial.oracle() if trial.rule == "oracle" else trial for trial in trials]
+    keys = [trial.as_run() for trial in trials]
     unique = list(dict.fromkeys(keys))
     done: dict[Trial, list[Row]] = {}
     finished = zip(unique, _map(unique, min(jobs or cores(), len(unique))), strict=True)

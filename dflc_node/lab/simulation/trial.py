@@ -84,6 +84,10 @@ class Trial:
             )
         return set(map(int, self.missing.split("+")))
 
+    def as_run(self) -> Self:
+        """The oracle never sees an attack, so its attackers only stay silent."""
+        return self.oracle() if self.rule == "oracle" else self
+
     def oracle(self) -> Self:
         """The run to compare with. It is the same for all attacks that start in one round."""
         start = min((flag.start for flag in self.flags()), default=0)
