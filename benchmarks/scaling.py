@@ -10,7 +10,7 @@ import psutil
 
 from benchmarks.rounds import cluster, timed
 from dflc_node.lab.bench import measure
-from dflc_node.node.runner import cores
+from dflc_node.node.machine import cores
 
 TMPFS = Path("/dev/shm")
 LINK = 200e6 / 8  # bytes a second

@@ -28,9 +28,9 @@ RULES = {
     ),
     "halt on decision": ("self.decision = bit\n", "self.decision, self.halted = bit, True\n"),
     "TERM counts as AUX": (
-        "        if not self._terms.add(",
-        "        self._epochs[self.epoch].aux.add(sender, ONLY[bit])\n"
-        "        if not self._terms.add(",
+        "        self._context.blame_all(self._terms.add(",
+        "        self._epochs[self.epoch].aux.add(senders, ONLY[bit])\n"
+        "        self._context.blame_all(self._terms.add(",
     ),
 }
 

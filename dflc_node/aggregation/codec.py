@@ -11,6 +11,7 @@ from dflc_node.aggregation.layout import BLOCK, CHUNK, Array, Chunk, Float32s, L
 
 MIN_EXPONENT, MAX_EXPONENT = -60, 30
 _FRACTION, _BIAS, _INFINITY = 23, 127, 0x7F800000  # of float32
+_VALID = np.arange(MIN_EXPONENT, MAX_EXPONENT + 1, dtype=np.int8).tobytes()
 _ROUNDER = np.float32(3 << 22)  # adding it leaves the nearest integer in the low bits
 
 
@@ -31,7 +32,7 @@ class Encoded(NamedTuple):
     exponents: NDArray[np.int8]
 
     def in_range(self) -> bool:
-        return bool(((self.exponents >= MIN_EXPONENT) & (self.exponents <= MAX_EXPONENT)).all())
+        return not self.exponents.tobytes().translate(None, _VALID)
 
     def values(self, chunk: Chunk) -> Float32s:
         scales = np.ldexp(np.float32(1), self.exponents[chunk.blocks])

@@ -15,6 +15,7 @@ Floats: TypeAlias = NDArray[np.float64]
 
 _MATRICES, _ROWS = 64, 32  # the most that a profile looks at
 _CELLS = 2**16  # products of blocks that are gathered before they are scaled
+_STACK = 16 * CHUNK  # values of all updates at a time, so that they stay in cache
 _FEW_ROWS = 14  # up to here, dot products beat a matrix product, which first copies its inputs
 
 
@@ -56,10 +57,11 @@ def _block_products(codec: Codec, rows: Sequence[Encoded | None]) -> Iterator[tu
     """
     m, layout = len(rows) // 2, codec.layout
     exact = np.float32 if codec.dtype == np.int8 else np.float64
-    scratch: Array = np.empty((m + 2) * min(CHUNK, layout.values), exact)
+    most = min(max(_STACK // (m + 2) // BLOCK, 8) * BLOCK, CHUNK)
+    scratch: Array = np.empty((m + 2) * min(most + BLOCK, layout.values), exact)
     span = min(max(_CELLS // m**2, MAX_BLOCKS), layout.blocks)
     first, products = 0, np.zeros((m, m + 2, span), exact)
-    for chunk in codec.chunks():
+    for chunk in (part for whole in codec.chunks() for part in whole.cut(most)):
         if chunk.blocks.stop - first > span:
             yield slice(first, chunk.blocks.start), products[..., : chunk.blocks.start - first]
             first = chunk.blocks.start

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from functools import cache, cached_property
 from importlib import import_module
-from math import prod
+from math import ceil, prod
 from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
@@ -43,6 +43,15 @@ class Chunk(NamedTuple):
 
     def of(self, flat: Array) -> Array:
         return flat[self.values].reshape(self.shape)
+
+    def cut(self, most: int) -> Iterator["Chunk"]:
+        """Into equal parts of at most that many values, or of one block."""
+        count, width = self.shape
+        stride = ceil(count / ceil(count * width / most))
+        for first in range(0, count, stride):
+            rows, value = min(stride, count - first), self.values.start + first * width
+            blocks = slice(self.blocks.start + first, self.blocks.start + first + rows)
+            yield Chunk(slice(value, value + rows * width), blocks, (rows, width))
 
 
 class Matrix(NamedTuple):

@@ -1,7 +1,7 @@
 """What all attacks share: a first round, and stacking on one another."""
 
 import asyncio
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from importlib import import_module
 from typing import NamedTuple
@@ -50,16 +50,19 @@ class Attack(Conduct):
         """Call `self.send` for whatever is to leave."""
         self.send(peer, message)
 
+    def send(self, peer: int, message: Message) -> None:
+        self._onward((peer,), message)
+
     @property
     def active(self) -> bool:
         return self.node.replica.round >= self.start
 
     def outbox(self, node: Insider, send: Send) -> Send:
-        self.node, self.send = node, send
+        self.node, self._onward = node, send
         self.me, self.quorums = node.member.signer.index, node.genesis.quorums
         self.peers = [peer for peer in range(self.quorums.nodes) if peer != self.me]
         self.victims = self.peers[: self.quorums.faulty]  # as many as a quorum can do without
-        return self._route
+        return send if type(self).intercept is Attack.intercept else self._route
 
     def examples(self, round: int, examples: Examples) -> None:
         if round >= self.start:
@@ -72,9 +75,12 @@ class Attack(Conduct):
     def payload(self, parent: State, payload: Blob) -> Blob:
         return self.forge(parent, payload) if parent.round + 1 >= self.start else payload
 
-    def _route(self, peer: int, message: Message) -> None:
-        applies = getattr(message, "round", self.node.replica.round) >= self.start
-        (self.intercept if applies else self.send)(peer, message)
+    def _route(self, peers: Collection[int], message: Message) -> None:
+        if getattr(message, "round", self.node.replica.round) < self.start:
+            self._onward(peers, message)
+        else:
+            for peer in peers:
+                self.intercept(peer, message)
 
 
 class Stack(Conduct):
@@ -92,9 +98,9 @@ class Stack(Conduct):
             send = attack.outbox(node, send)
         return send
 
-    def heard(self, sender: int, message: Message) -> None:
+    def heard(self, message: Message) -> None:
         for attack in self.attacks:
-            attack.heard(sender, message)
+            attack.heard(message)
 
     def examples(self, round: int, examples: Examples) -> None:
         for attack in self.attacks:

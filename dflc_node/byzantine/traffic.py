@@ -38,9 +38,9 @@ class Flood(Attack):
             await asyncio.sleep(_PAUSE)
             for peer, session in list(self.node.mesh.sessions.items()) if self.active else ():
                 if not session.votes.backlog:
-                    session.votes.write(b"".join(frames.batch(self._burst())))
+                    session.votes.write(frames.batch(self._burst()))
                 if session.idle.is_set() and peer in self._parcels:
-                    session.send(self._parcels[peer])
+                    session.queue(self._parcels[peer])
 
     def _burst(self) -> list[BVal | Aux | Ready | Attest]:
         now, noise = self.node.replica.round, random.randbytes(64)

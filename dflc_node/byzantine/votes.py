@@ -83,7 +83,7 @@ class BadCoin(Attack):
             return
         self.send(peer, message)
 
-    def heard(self, sender: int, message: Message) -> None:
+    def heard(self, message: Message) -> None:
         if isinstance(message, BVal) and message.proposer == self.me and self._held:
             held, self._held = self._held, []
             for peer, ready in held:

@@ -19,7 +19,7 @@ properties as 2F + 1 BVAL and saves a message delay.
 from collections import defaultdict
 
 from dflc_node.consensus.context import Context
-from dflc_node.consensus.tally import Tally
+from dflc_node.consensus.tally import Senders, Tally
 from dflc_node.wire.faults import Fault
 from dflc_node.wire.messages import (
     BOTH,
@@ -41,7 +41,7 @@ class _Epoch:
     __slots__ = ("admitted", "aux", "backed", "backers", "conf", "sent", "shares", "verified")
 
     def __init__(self) -> None:
-        self.backers = [0, 0]  # for each bit, a bit mask of who sent BVAL
+        self.backers = set[int](), set[int]()  # for each bit, who sent BVAL
         self.backed = 0  # the set of bits for which this node sent BVAL
         self.admitted = 0  # a set of bits
         self.aux: Tally[int] = Tally()  # sets of bits, like CONF, so that one rule reads both
@@ -74,21 +74,20 @@ class Agreement:
         if not self.halted and not self._epochs[0].admitted & ONLY[1]:
             self._back(0, 0)
 
-    def on_ballot(self, sender: int, vote: BVal | Aux | Conf | CoinShare) -> None:
+    def on_ballot(self, senders: Senders, vote: BVal | Aux | Conf | CoinShare) -> None:
         if self.halted:
             return
         epoch = self._epochs[vote.epoch]
         if type(vote) is BVal:
-            self._on_bval(sender, vote, epoch)
-        elif not self._record(sender, vote, epoch):
-            self._context.blame(sender, Fault.CONFLICTING_VOTE)
+            self._on_bval(senders, vote, epoch)
+        else:
+            self._context.blame_all(self._record(senders, vote, epoch), Fault.CONFLICTING_VOTE)
         if vote.epoch > self._latest_heard:
             self._latest_heard = vote.epoch
         self._advance()
 
-    def on_term(self, sender: int, bit: int) -> None:
-        if not self._terms.add(sender, bit):
-            self._context.blame(sender, Fault.CONFLICTING_VOTE)
+    def on_term(self, senders: Senders, bit: int) -> None:
+        self._context.blame_all(self._terms.add(senders, bit), Fault.CONFLICTING_VOTE)
         if self._terms.count(bit) >= self._quorums.one_honest:
             self._decide(bit)
         # Only now will every honest node hear F + 1 TERM, and so need nothing more from here.
@@ -110,19 +109,19 @@ class Agreement:
         self._context.repeat(item)
 
     @staticmethod
-    def _record(sender: int, vote: Aux | Conf | CoinShare, epoch: _Epoch) -> bool:
+    def _record(senders: Senders, vote: Aux | Conf | CoinShare, epoch: _Epoch) -> Senders:
         if type(vote) is Aux:
-            return epoch.aux.add(sender, ONLY[vote.bit])
+            return epoch.aux.add(senders, ONLY[vote.bit])
         if type(vote) is Conf:
-            return epoch.conf.add(sender, vote.bits)
-        return epoch.shares.add(sender, vote.share)
+            return epoch.conf.add(senders, vote.bits)
+        return epoch.shares.add(senders, vote.share)
 
-    def _on_bval(self, sender: int, vote: BVal, epoch: _Epoch) -> None:
+    def _on_bval(self, senders: Senders, vote: BVal, epoch: _Epoch) -> None:
         if vote.epoch == 0 and vote.bit == 1:
-            self._context.blame(sender, Fault.MALFORMED)
+            self._context.blame_all(senders, Fault.MALFORMED)
             return
-        epoch.backers[vote.bit] |= 1 << sender
-        backers = epoch.backers[vote.bit].bit_count()
+        epoch.backers[vote.bit].update(senders)
+        backers = len(epoch.backers[vote.bit])
         # In past epochs too: a slower node may still need this relay to leave the epoch.
         if backers >= self._quorums.one_honest:
             self._back(vote.epoch, vote.bit)
@@ -171,14 +170,15 @@ class Agreement:
 
     def _seen(self, votes: Tally[int], admitted: int) -> int | None:
         """Wait for Q votes within the admitted bits. One bit if Q name it alone, else both."""
-        within = {bits: n for bits, n in votes.counts.items() if bits & admitted == bits}
+        within = {bits: len(who) for bits, who in votes.backers.items() if bits & admitted == bits}
         if sum(within.values()) < self._quorums.quorum:
             return None
         return next((bits for bits, n in within.items() if n >= self._quorums.quorum), BOTH)
 
     def _toss(self, epoch: _Epoch, name: bytes) -> int | None:
         coin, valid = self._context.member.coin, {}
-        for sender, share in epoch.shares.values.items():
+        shares = ((one, share) for share, who in epoch.shares.backers.items() for one in who)
+        for sender, share in shares:
             if sender not in epoch.verified:
                 epoch.verified[sender] = coin.valid(name, sender, share)
                 if not epoch.verified[sender]:

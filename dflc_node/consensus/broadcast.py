@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from dflc_node.consensus.context import Context, Member
 from dflc_node.consensus.erasure import ErasureCode
-from dflc_node.consensus.tally import Tally
+from dflc_node.consensus.tally import Senders, Tally
 from dflc_node.wire.blobs import Blob
 from dflc_node.wire.faults import Fault
 from dflc_node.wire.messages import Echo, Header, Parcel, Proof, Ready, Want
@@ -57,7 +57,10 @@ class Broadcast(ABC):
         """Sign a payload and cut it up for sending. It touches no state, and may take long."""
 
     @abstractmethod
-    def _on_message(self, sender: int, message: Echo | Want | Parcel) -> None: ...
+    def _on_echo(self, senders: Senders, header: Header) -> None: ...
+
+    @abstractmethod
+    def _on_message(self, sender: int, message: Want | Parcel) -> None: ...
 
     @abstractmethod
     def _vouch(self, parcel: Parcel) -> None:
@@ -87,9 +90,14 @@ class Broadcast(ABC):
             if peer != self._proposer:
                 self._context.tell(peer, parcel)
         self._vouch(dispersal.parcels[self._proposer])
+        self._context.step.ripe = True
 
-    def receive(self, sender: int, message: Echo | Want | Parcel) -> None:
-        self._on_message(sender, message)
+    def receive(self, senders: Senders, message: Echo | Want | Parcel) -> None:
+        if type(message) is Echo:
+            self._on_echo(senders, message.header)
+        else:
+            for sender in senders:
+                self._on_message(sender, message)
         self._progress()
 
     def restore(self, item: Ready | Parcel) -> None:
@@ -102,11 +110,10 @@ class Broadcast(ABC):
             self._vouch(item)
 
     def has_echoed(self, peer: int) -> bool:
-        return peer in self._echoes.values
+        return peer in self._echoes.voters
 
-    def on_ready(self, sender: int, digest: bytes) -> None:
-        if not self._readies.add(sender, digest):
-            self._context.blame(sender, Fault.CONFLICTING_VOTE)
+    def on_ready(self, senders: Senders, digest: bytes) -> None:
+        self._context.blame_all(self._readies.add(senders, digest), Fault.CONFLICTING_VOTE)
         supporters = self._readies.count(digest)
         if supporters >= self._quorums.one_honest:
             self._send_ready_once(digest)
@@ -119,21 +126,19 @@ class Broadcast(ABC):
             self._ready_sent = True
             self._context.vote(Ready(self._context.round, self._proposer, digest))
 
-    def _count_echo(self, sender: int, header: Header) -> bool:
-        """True if this is the sender's first ECHO, and a valid one."""
-        claim = Claim(header.digest, header.length)
-        if sender in self._echoes.values:
-            if not self._echoes.add(sender, claim):
-                self._context.blame(sender, Fault.CONFLICTING_VOTE)
-            return False
-        valid = self._witness(sender, header)
-        self._echoes.add(sender, claim if valid else None)
+    def _count_echo(self, senders: Senders, header: Header) -> bool:
+        """True if it is valid, and the first ECHO of some sender."""
+        claim, fresh = Claim(header.digest, header.length), senders - self._echoes.voters
+        valid = bool(fresh) and self._witness(fresh, header)
+        self._echoes.add(fresh, claim if valid else None)
+        if repeaters := senders - fresh:
+            self._context.blame_all(self._echoes.add(repeaters, claim), Fault.CONFLICTING_VOTE)
         return valid
 
     def _backed_by(self, count: int, digest: bytes | None = None) -> Claim | None:
         """The claim that `count` nodes have echoed, for any digest or the given one."""
-        for claim, echoes in self._echoes.counts.items():
-            if claim and echoes >= count and digest in (None, claim.digest):
+        for claim, echoes in self._echoes.backers.items():
+            if claim and len(echoes) >= count and digest in (None, claim.digest):
                 return claim
         return None
 
@@ -143,19 +148,19 @@ class Broadcast(ABC):
             self._context.blame(sender, Fault.MALFORMED)
             return False
         first, self.offered = not self.offered, True
-        if not self._witness(sender, header) or not first:
+        if not self._witness({sender}, header) or not first:
             return False
         if header.parent != self._context.terms.parent:
             self._context.blame(sender, Fault.BAD_PAYLOAD)
             return False
         return True
 
-    def _witness(self, sender: int, header: Header) -> bool:
+    def _witness(self, senders: Senders, header: Header) -> bool:
         """Check a header's signature, and keep it as evidence."""
         if header == self._header:
             return True
         if not self._context.roster.valid_header(header):
-            self._context.blame(sender, Fault.BAD_SIGNATURE)
+            self._context.blame_all(senders, Fault.BAD_SIGNATURE)
             return False
         evidence, signer = self._context.member.evidence, self._proposer
         if self._header is None:

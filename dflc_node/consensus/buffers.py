@@ -43,8 +43,7 @@ class Buffers(Generic[T]):
         self.held[sender] += 1
         heappush(self._heap, (due, self._arrivals, sender, item))
 
-    def pop(self) -> tuple[int, T]:
-        """The next item, with its sender."""
+    def pop(self) -> T:
         self._clock, _, sender, item = heappop(self._heap)
         self.held[sender] -= 1
-        return sender, item
+        return item

@@ -13,9 +13,10 @@ from dflc_node.consensus.broadcast import Broadcast, Claim, Dispersal
 from dflc_node.consensus.context import Context, Member
 from dflc_node.consensus.erasure import ErasureCode
 from dflc_node.consensus.merkle import MerkleTree, root_from
+from dflc_node.consensus.tally import Senders
 from dflc_node.wire.blobs import Blob, digest_of
 from dflc_node.wire.faults import Fault
-from dflc_node.wire.messages import Echo, Parcel, Shard, Want
+from dflc_node.wire.messages import Header, Parcel, Shard, Want
 from dflc_node.wire.signing import Signer
 
 
@@ -44,13 +45,17 @@ class CodedBroadcast(Broadcast):
     def repair(self) -> None:
         """Nothing to ask for: k honest echoes are on their way."""
 
-    def _on_message(self, sender: int, message: Echo | Want | Parcel) -> None:
+    def _on_echo(self, senders: Senders, header: Header) -> None:
+        """Here an ECHO comes with its fragment, or not at all."""
+        self._context.blame_all(senders, Fault.MALFORMED)
+
+    def _on_message(self, sender: int, message: Want | Parcel) -> None:
         match message:
             case Parcel(Shard() as shard, body) if shard.index in (sender, self._context.me):
                 if not self._proves(shard, body):
                     self._context.blame(sender, Fault.BAD_FRAGMENT)
                 elif shard.index == sender:
-                    if self._count_echo(sender, shard.header) and not self._decoding:
+                    if self._count_echo({sender}, shard.header) and not self._decoding:
                         self._fragments[sender] = body
                 elif self._take_offer(sender, shard.header):
                     self._context.keep(message)
@@ -78,7 +83,7 @@ class CodedBroadcast(Broadcast):
             return
         self._decoding = True
         # The lowest fragments are the payload's own bytes, and cost nothing to decode.
-        chosen = sorted(self._echoes.senders(claim))[: self._quorums.fragments]
+        chosen = sorted(self._echoes.backers[claim])[: self._quorums.fragments]
         fragments = {index: self._fragments[index] for index in chosen}
         self._fragments.clear()
         if claim.digest in self._payloads:  # this node's own

@@ -1,12 +1,13 @@
 """What the broadcasts and agreements of one round share."""
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from dflc_node.consensus.coin import Coin
 from dflc_node.consensus.step import Job, Kept, Step
+from dflc_node.consensus.waves import Waves
 from dflc_node.wire.blobs import Blob, MakeBlob
 from dflc_node.wire.faults import Fault
 from dflc_node.wire.messages import Estimate, Header, Message, Parcel, Proof, Vote
@@ -42,6 +43,7 @@ class Terms:
     parent: bytes
     excluded: frozenset[int]
     check: Callable[[Blob], Fault | None]  # a function of the payload and the parent state alone
+    absent: frozenset[int] = frozenset()  # from the last subset, so not worth holding votes for
 
 
 class Context:
@@ -56,9 +58,15 @@ class Context:
         self.quorums = self.roster.quorums
         self.me = member.signer.index
         self.round = terms.round
-        self.listeners: set[int] = set()  # the peers that can take this round's messages now
+        self.listeners = frozenset[int]()  # the peers that can take this round's messages now
+        self._proposers = 1  # among them, and this node
+        self._waves = Waves()
         self.history: list[tuple[int | None, Message]] = []  # to one peer, or to all
         self.own: deque[Vote | Parcel] = deque()  # sent to all, and not yet heard by this node
+
+    def address(self, listeners: frozenset[int]) -> None:
+        self.listeners = listeners
+        self._proposers = len(listeners - self.terms.excluded - self.terms.absent) + 1
 
     def keep(self, item: Vote | Estimate | Parcel) -> None:
         if self.voting:
@@ -72,7 +80,8 @@ class Context:
         """Send a vote that is already journalled."""
         if self.voting:
             self.history.append((None, vote))
-            self.step.send += [(peer, vote) for peer in self.listeners]
+            self.step.send.append((self.listeners, vote))
+            self.step.ripe |= self._waves.ends_one(vote, self._proposers)
             self.own.append(vote)
 
     def tell(self, peer: int, message: Message) -> None:
@@ -83,10 +92,14 @@ class Context:
     def answer(self, peer: int, message: Message) -> None:
         """Send to one peer, once. If the connection breaks it will ask again."""
         if peer in self.listeners:
-            self.step.send.append((peer, message))
+            self.step.send.append(((peer,), message))
 
     def blame(self, peer: int, fault: Fault) -> None:
         self.step.faults.append((peer, fault))
+
+    def blame_all(self, peers: Iterable[int], fault: Fault) -> None:
+        for peer in peers:
+            self.blame(peer, fault)
 
     def job(
         self, proposer: int, cost: int, work: Callable[[], T], then: Callable[[T], Any]

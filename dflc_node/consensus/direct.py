@@ -10,6 +10,7 @@ from functools import partial
 
 from dflc_node.consensus.broadcast import Broadcast, Claim, Dispersal
 from dflc_node.consensus.context import Context, Member
+from dflc_node.consensus.tally import Senders
 from dflc_node.wire.blobs import Blob, Bytes, digest_of
 from dflc_node.wire.faults import Fault
 from dflc_node.wire.messages import Echo, Header, Parcel, Proposal, Repair, Want
@@ -40,10 +41,11 @@ class DirectBroadcast(Broadcast):
             self._context.step.counted.append("repair")
             self._progress()
 
-    def _on_message(self, sender: int, message: Echo | Want | Parcel) -> None:
+    def _on_echo(self, senders: Senders, header: Header) -> None:
+        self._count_echo(senders, header)
+
+    def _on_message(self, sender: int, message: Want | Parcel) -> None:
         match message:
-            case Echo():
-                self._count_echo(sender, message.header)
             case Want():
                 self._on_want(sender, message.whole)
             case Parcel(Proposal(header), body):
@@ -119,7 +121,7 @@ class DirectBroadcast(Broadcast):
         return self._backed_by(self._quorums.one_honest, self.committed)
 
     def _ask(self, claim: Claim) -> None:
-        holders = self._echoes.senders(claim)
+        holders = sorted(self._echoes.backers[claim])
         for holder in holders[: self._quorums.one_honest] if self._spoiled else holders:
             if (holder, self._spoiled) not in self._asked:
                 self._asked.add((holder, self._spoiled))

@@ -1,6 +1,6 @@
 """What the state machine asks of whoever drives it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -90,11 +90,12 @@ class Step:
     """
 
     persist: list[Durable] = field(default_factory=list)
-    send: list[tuple[int, Message]] = field(default_factory=list)
+    send: list[tuple[Collection[int], Message]] = field(default_factory=list)
     jobs: list[Job] = field(default_factory=list)
     events: list[Event] = field(default_factory=list)
     faults: list[tuple[int, Fault]] = field(default_factory=list)
     counted: list[str] = field(default_factory=list)  # "epoch", "coin" or "repair"
+    ripe: bool = False  # nothing is gained by waiting for more to persist and send with it
 
     def __bool__(self) -> bool:
         return bool(
@@ -103,7 +104,8 @@ class Step:
 
     def take(self) -> "Step":
         """Hand over what has gathered, and start empty."""
-        taken = Step(self.persist, self.send, self.jobs, self.events, self.faults, self.counted)
-        self.persist, self.send, self.jobs = [], [], []
+        lists = self.persist, self.send, self.jobs, self.events, self.faults, self.counted
+        taken = Step(*lists, self.ripe)
+        self.persist, self.send, self.jobs, self.ripe = [], [], [], False
         self.events, self.faults, self.counted = [], [], []
         return taken

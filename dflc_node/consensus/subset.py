@@ -17,6 +17,7 @@ from dflc_node.consensus.coded import CodedBroadcast
 from dflc_node.consensus.context import Context
 from dflc_node.consensus.direct import DirectBroadcast
 from dflc_node.consensus.step import Committed, Decided, Job, Missing, QuorumIn
+from dflc_node.consensus.tally import Senders
 from dflc_node.wire.blobs import Blob
 from dflc_node.wire.faults import Fault
 from dflc_node.wire.messages import (
@@ -57,8 +58,8 @@ class CommonSubset:
         if self.context.voting and not self.proposed and self.context.me in self._broadcasts:
             self._sign(payload, journalled=False)
 
-    def receive(self, sender: int, message: Vote | Want | Parcel) -> None:
-        self._route(sender, message)
+    def receive(self, senders: Senders, message: Vote | Want | Parcel) -> None:
+        self._route(senders, message)
         if self.context.own:
             self._hear_self()
 
@@ -105,7 +106,7 @@ class CommonSubset:
         """The peer can take this round's messages: send it all so far, and from now on."""
         if peer in self.context.listeners:
             return
-        self.context.listeners.add(peer)
+        self.context.address(self.context.listeners | {peer})
         own = self._broadcasts.get(self.context.me)
         holds_mine = own is not None and own.has_echoed(peer)
         for to, message in self.context.history:
@@ -114,7 +115,7 @@ class CommonSubset:
 
     def dismiss(self, peer: int) -> None:
         """The peer's connection is gone."""
-        self.context.listeners.discard(peer)
+        self.context.address(self.context.listeners - {peer})
         for broadcast in self._broadcasts.values():
             broadcast.forget(peer)
 
@@ -132,21 +133,21 @@ class CommonSubset:
 
     def _hear_self(self) -> None:
         while self.context.own:
-            self._route(self.context.me, self.context.own.popleft())
+            self._route({self.context.me}, self.context.own.popleft())
 
-    def _route(self, sender: int, message: Vote | Want | Parcel) -> None:
+    def _route(self, senders: Senders, message: Vote | Want | Parcel) -> None:
         proposer = message.proposer
         if proposer not in self._broadcasts:
-            self.context.blame(sender, Fault.MALFORMED)
+            self.context.blame_all(senders, Fault.MALFORMED)
             return
         if type(message) is Term:
-            self._agreements[proposer].on_term(sender, message.bit)
+            self._agreements[proposer].on_term(senders, message.bit)
         elif type(message) is Ready:
-            self._broadcasts[proposer].on_ready(sender, message.digest)
+            self._broadcasts[proposer].on_ready(senders, message.digest)
         elif type(message) is Echo or type(message) is Parcel or type(message) is Want:
-            self._broadcasts[proposer].receive(sender, message)
+            self._broadcasts[proposer].receive(senders, message)
         else:
-            self._agreements[proposer].on_ballot(sender, message)
+            self._agreements[proposer].on_ballot(senders, message)
         self._review(proposer)
 
     def _review(self, proposer: int) -> None:

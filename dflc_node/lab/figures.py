@@ -3,7 +3,7 @@
 import json
 
 from dflc_node.lab.bench import Measured
-from dflc_node.node.runner import cores
+from dflc_node.node.machine import cores
 
 
 def as_json(found: Measured, floor: dict[str, float]) -> str:

@@ -11,7 +11,7 @@ from dflc_node.wire.frames import encode
 from dflc_node.wire.messages import Count, Digest, Node, Proof, Record
 
 
-class State(Record, frozen=True, dict=True, tag=31):
+class State(Record, frozen=True, dict=True, gc=True, tag=31):
     round: Count
     parent: Digest  # the last state's digest; in round 0, the genesis's
     model: Digest

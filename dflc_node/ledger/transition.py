@@ -48,7 +48,8 @@ class Transition:
         self.history_bytes = self._codec.nbytes + self._rule.start().nbytes
 
     def terms(self, parent: State) -> Terms:
-        return Terms(parent.round + 1, parent.digest, parent.excluded, self.payloads.check)
+        absent = frozenset(node for node, why in enumerate(parent.reasons) if why & Reason.ABSENT)
+        return Terms(parent.round + 1, parent.digest, parent.excluded, self.payloads.check, absent)
 
     def step(self, before: Snapshot, agreed: Mapping[int, Blob]) -> Snapshot:
         parent, nodes = before.state, range(self._quorums.nodes)

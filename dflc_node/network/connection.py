@@ -22,6 +22,7 @@ class Connection(asyncio.BufferedProtocol):
         self._arrival: asyncio.Future[None] | None = None
         self._paused = False
         self._silent_beats = 0
+        self._written = False  # since the last beat
         self._writable, self._lost = asyncio.Event(), asyncio.Event()
         self._writable.set()
 
@@ -76,6 +77,12 @@ class Connection(asyncio.BufferedProtocol):
     def write(self, data: Bytes) -> None:
         if not self._transport.is_closing():
             self._transport.write(data)
+            self._written = True
+
+    def keep_alive(self) -> None:
+        if not self._written:
+            self.write(frames.HEARTBEAT)
+        self._written = False
 
     async def drain(self) -> None:
         await self._writable.wait()

@@ -8,7 +8,10 @@ import asyncio
 import logging
 import socket
 import ssl
-from collections.abc import Awaitable, Callable, Sequence
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Collection, Sequence
+from itertools import groupby
+from operator import itemgetter
 
 from dflc_node.network.addresses import Address
 from dflc_node.network.budget import Budget
@@ -18,12 +21,14 @@ from dflc_node.network.tls import Pins
 from dflc_node.network.waits import at_most
 from dflc_node.wire import frames
 from dflc_node.wire.faults import FaultError
-from dflc_node.wire.messages import PROTOCOL_VERSION, Channel, Hello, Message
+from dflc_node.wire.messages import PROTOCOL_VERSION, Channel, Hello, Message, Note, Parcel
 
 log = logging.getLogger(__name__)
 
 MAX_GREETING = 300  # connections that have not yet shown a member's certificate
+BEATS = 8  # the most peers that are sent a heartbeat in a second
 FIRST_RETRY, LAST_RETRY = 0.1, 2.0
+HANDSHAKES = 0.01  # seconds of CPU that it takes to connect to one peer, at most
 _BROKEN = (OSError, EOFError, FaultError)
 
 
@@ -57,16 +62,22 @@ class Mesh:
         genesis: bytes,
         payload_limit: int,
         patience: float,
+        load: float,
     ) -> None:
+        """`load` is the number of peers, times the members that share each of this host's cores."""
         self._me = me
         self._addresses = addresses
         self._pins = pins
         self._genesis = genesis
         self._patience = patience
+        # When all start at once, handshakes that are given up and tried again would never end.
+        self._rush = HANDSHAKES * load
         nodes = len(addresses)
         self._peers = {i: _Peer(nodes, payload_limit) for i in range(nodes) if i != me}
         self._greeting: dict[asyncio.Task[None], None] = {}  # oldest first
         self.sessions: dict[int, Session] = {}
+        self._notes: list[tuple[Collection[int], Note]] = []  # until the event loop comes round
+        self._beat = max(nodes / BEATS, 1)
         self.traffic = Traffic()
         self.strangers = 0  # connections refused at the handshake
 
@@ -77,10 +88,30 @@ class Mesh:
             for index in self._peers:
                 tasks.create_task(self._maintain(index, listener))
 
-    def send(self, peer: int, message: Message) -> None:
+    def send(self, peers: Collection[int], message: Message) -> None:
         """What is sent to a peer that is not connected is lost, and sent again on reconnecting."""
-        if session := self.sessions.get(peer):
-            session.send(message)
+        if type(message) is Parcel:
+            for peer in self.sessions.keys() & peers:
+                self.sessions[peer].queue(message)
+        else:
+            if not self._notes:
+                asyncio.get_running_loop().call_soon(self._write_notes)
+            self._notes.append((peers, message))
+
+    def _write_notes(self) -> None:
+        """Most peers get the same notes, and those are encoded once."""
+        runs: list[list[Note]] = []
+        due = defaultdict[int, list[int]](list)
+        for peers, run in groupby(self._notes, itemgetter(0)):
+            for peer in peers:
+                due[peer].append(len(runs))
+            runs.append([note for _, note in run])
+        self._notes.clear()
+        framed: dict[tuple[int, ...], bytes] = {}
+        for peer in self.sessions.keys() & due.keys():
+            if (key := tuple(due[peer])) not in framed:
+                framed[key] = frames.batch([note for i in key for note in runs[i]])
+            self.sessions[peer].write(framed[key])
 
     def descriptors(self) -> list[int]:
         return [end.descriptor for s in self.sessions.values() for end in (s.votes, s.bulk)]
@@ -97,19 +128,21 @@ class Mesh:
 
     async def finish(self) -> None:
         """Give the last votes a moment to leave."""
-        closing = [session.finish() for session in self.sessions.values()]
+        self._write_notes()
+        closing = [session.votes.finish() for session in self.sessions.values()]
         await at_most(1, asyncio.gather(*closing, return_exceptions=True))
 
     async def _maintain(self, index: int, listener: Listener) -> None:
         peer = self._peers[index]
         while True:
             pair = await self._connect(index)
+            self._write_notes()  # those for the last session must not open this one
             session = self.sessions[index] = Session(
                 index, pair, peer.account, listener, self.traffic
             )
             peer.refused = False
             listener.connected(index)
-            reason = await session.run(self._patience)
+            reason = await session.run(self._beat, self._patience)
             del self.sessions[index]
             listener.disconnected(index, reason)
             # Each session costs a resend of everything.
@@ -144,6 +177,8 @@ class Mesh:
             retry = min(2 * retry, LAST_RETRY)
 
     async def _knock(self, index: int) -> None:
+        """Not at once, since the peer may be dialling already."""
+        await asyncio.sleep(self._rush)
         (await self._dial(index, Channel.KNOCK)).abort()
 
     async def _dial_both(self, index: int) -> Pair:
@@ -155,7 +190,7 @@ class Mesh:
             raise
 
     async def _dial(self, index: int, channel: Channel) -> Connection:
-        async with asyncio.timeout(self._patience):
+        async with asyncio.timeout(self._patience + 4 * self._rush):
             try:
                 connection = await Connection.dial(self._addresses[index], self._pins.client)
             except ssl.SSLCertVerificationError:
@@ -193,7 +228,7 @@ class Mesh:
     async def _greet(self, client: socket.socket) -> None:
         connection = index = None
         try:
-            async with asyncio.timeout(self._patience):
+            async with asyncio.timeout(self._patience + 4 * self._rush):
                 connection = await Connection.accept(client, self._pins.server)
                 index = self._pins.member(connection.tls)
                 if index is None or index == self._me:

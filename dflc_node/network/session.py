@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import deque
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from typing import NamedTuple, Protocol
 
 from dflc_node.network.budget import Budget
@@ -10,10 +10,9 @@ from dflc_node.network.connection import Connection
 from dflc_node.wire import frames
 from dflc_node.wire.blobs import STRIPE, cut
 from dflc_node.wire.faults import Fault, FaultError
-from dflc_node.wire.messages import Instance, Label, Message, Note, Parcel, Signed
+from dflc_node.wire.messages import Instance, Label, Note, Parcel, Signed
 
 CLOSED = "the connection closed"
-BEAT = 1.0  # seconds
 PIECE = 4 * STRIPE  # bytes of a parcel that are read, and then stored, at a time
 MAX_BACKLOG = 4 * 2**20  # bytes of votes that a peer may leave unread
 
@@ -29,7 +28,7 @@ class Listener(Protocol):
     def connected(self, peer: int) -> None: ...
     def disconnected(self, peer: int, reason: str) -> None: ...
     def fault(self, peer: int, fault: Fault, detail: str = "") -> None: ...
-    async def notes(self, peer: int, notes: list[Note]) -> None: ...
+    async def notes(self, peer: int, notes: Sequence[Note]) -> None: ...
     async def parcel(
         self, peer: int, label: Label, length: int, stripes: AsyncIterator[memoryview]
     ) -> None: ...
@@ -62,16 +61,15 @@ class Session:
         self._account = account
         self._listener = listener
         self._traffic = traffic
-        self._notes: list[Note] = []
         self._parcels: deque[Parcel] = deque()
         self._parcel_queued = asyncio.Event()
         self.idle = asyncio.Event()  # no parcel is waiting or under way
         self.idle.set()
 
-    async def run(self, patience: float) -> str:
+    async def run(self, beat: float, patience: float) -> str:
         """Serve until the session breaks, and return why it did."""
-        parts = (self._read_notes(), self._read_bulk(), self._write_bulk(), self._beat(patience))
-        tasks = [asyncio.create_task(part) for part in parts]
+        parts = self._read_notes(), self._read_bulk(), self._write_bulk()
+        tasks = [asyncio.create_task(part) for part in (*parts, self._beat(beat, patience))]
         try:
             done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
             return done.pop().result()
@@ -89,15 +87,14 @@ class Session:
             self._parcels.clear()
             self.idle.set()
 
-    def send(self, message: Message) -> None:
-        if isinstance(message, Parcel):
-            self._parcels.append(message)
-            self._parcel_queued.set()
-            self.idle.clear()
-        else:
-            if not self._notes:
-                asyncio.get_running_loop().call_soon(self._write_notes)
-            self._notes.append(message)
+    def write(self, framed: bytes) -> None:
+        self._traffic.sent += len(framed)
+        self.votes.write(framed)
+
+    def queue(self, parcel: Parcel) -> None:
+        self._parcels.append(parcel)
+        self._parcel_queued.set()
+        self.idle.clear()
 
     def retire(self, oldest_live: int) -> None:
         """Drop waiting parcels of older rounds. A peer that needed them will catch up instead."""
@@ -106,16 +103,6 @@ class Session:
             for parcel in self._parcels
             if not isinstance(parcel.label, Instance | Signed) or parcel.label.round >= oldest_live
         )
-
-    async def finish(self) -> None:
-        self._write_notes()
-        await self.votes.finish()
-
-    def _write_notes(self) -> None:
-        notes, self._notes = self._notes, []
-        for frame in frames.batch(notes) if notes else ():
-            self._traffic.sent += len(frame)
-            self.votes.write(frame)
 
     async def _write_bulk(self) -> str:
         while True:
@@ -140,13 +127,14 @@ class Session:
         while True:
             frame = await self.votes.read_frame()
             self._traffic.received += len(frame)
-            notes: list[Note] = []
+            notes: Sequence[Note] = ()
             try:
-                notes = frames.decode(frames.NOTES, frame) if frame else []
+                notes = frames.notes_in(bytes(frame))
             except FaultError as error:
                 self._listener.fault(self._peer, error.fault, str(error))
             await self._charge(self._account.notes, 1 + max(len(notes), len(frame) // 256))
-            await self._listener.notes(self._peer, notes)
+            if notes:
+                await self._listener.notes(self._peer, notes)
 
     async def _read_bulk(self) -> str:
         while True:
@@ -172,13 +160,15 @@ class Session:
             self._listener.fault(self._peer, Fault.FLOOD)
             await asyncio.sleep(max(pause, 0.05))
 
-    async def _beat(self, patience: float) -> str:
+    async def _beat(self, interval: float, patience: float) -> str:
+        # A peer that has written skips a beat, so it may be silent for two.
+        patience = max(patience, 4 * interval)
         while True:
-            await asyncio.sleep(BEAT)
-            if max(self.votes.beat(), self.bulk.beat()) * BEAT >= patience:
-                return f"nothing came from it for {patience:g} s"
+            await asyncio.sleep(interval)
+            if max(self.votes.beat(), self.bulk.beat()) * interval >= patience:
+                return f"nothing came from it for {patience:.3g} s"
             if self.votes.backlog > MAX_BACKLOG:
                 return "it does not read what it is sent"
-            self.votes.write(frames.HEARTBEAT)
+            self.votes.keep_alive()
             if self.idle.is_set() and not self.bulk.backlog:
-                self.bulk.write(frames.HEARTBEAT)
+                self.bulk.keep_alive()

@@ -58,7 +58,7 @@ class Archive:
             else:
                 cost, answer = _CHECKPOINT_COST, list(self._checkpoint())
             for parcel in answer:
-                self._send(peer, parcel)
+                self._send((peer,), parcel)
             del answer
             # A queued parcel pins its blob, so a peer gets no second answer before it has read one.
             if session := self._mesh.sessions.get(peer):

@@ -126,7 +126,7 @@ class CatchUp:
 
     async def _fetch(self, peer: int) -> None:
         done = self._replica.state.round
-        self._send(peer, FetchCheckpoint())
+        self._send((peer,), FetchCheckpoint())
         snapshot, certificate = await self._checkpoint()
         if certificate.round <= done:
             raise TimeoutError
@@ -149,7 +149,7 @@ class CatchUp:
         return Snapshot(states[0], blobs), label.certificate
 
     async def _parents(self, peer: int, first: int, child: State) -> list[State]:
-        self._send(peer, FetchStates(first, child.round - 1))
+        self._send((peer,), FetchStates(first, child.round - 1))
         states = frames.decode(STATES, (await self._answer(States)).body.data)
         if not states or states[0].round < first or not is_chain([*states, child]):
             raise FaultError(Fault.BAD_CHECKPOINT, "its states do not lead to the certified one")

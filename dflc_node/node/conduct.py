@@ -1,6 +1,6 @@
 """The seams at which a node can be made to misbehave. An honest node passes all through."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 from dflc_node.aggregation.layout import Float32s
@@ -14,7 +14,7 @@ from dflc_node.tasks.task import Examples
 from dflc_node.wire.blobs import Blob
 from dflc_node.wire.messages import Message
 
-Send = Callable[[int, Message], None]
+Send = Callable[[Collection[int], Message], None]
 
 
 class Insider(NamedTuple):
@@ -32,8 +32,8 @@ class Conduct:
         """Called once, first. What it returns gets every message that leaves the node."""
         return send
 
-    def heard(self, sender: int, message: Message) -> None:
-        """Sees every message that arrives."""
+    def heard(self, message: Message) -> None:
+        """Sees the messages that arrive."""
 
     def examples(self, round: int, examples: Examples) -> None:
         """May change a built-in task's data in place. It runs in the training thread."""

@@ -23,6 +23,7 @@ from dflc_node.consensus.step import (
     QuorumIn,
 )
 from dflc_node.consensus.subset import BROADCASTS
+from dflc_node.consensus.tally import Senders
 from dflc_node.ledger.state import Snapshot, State
 from dflc_node.ledger.transition import Transition
 from dflc_node.network.addresses import Address
@@ -38,6 +39,7 @@ from dflc_node.node.home import ROUNDS, Home
 from dflc_node.node.http import Server
 from dflc_node.node.inbox import Inbox
 from dflc_node.node.keys import TLS
+from dflc_node.node.machine import crowding
 from dflc_node.node.metrics import Metrics
 from dflc_node.node.outbox import Outbox
 from dflc_node.node.replica import Replica
@@ -92,7 +94,8 @@ class Node:
         disk.stored.journal.clear()  # or its payloads would stay mapped for good
         pins = Pins([m.certificate for m in genesis.members], home.path / TLS)
         addresses = [Address.parse(peer) for peer in local.peers]
-        self.mesh = Mesh(me, addresses, pins, genesis.digest, limit, local.peer_timeout)
+        self._load = load = len(self._peers) * crowding(local, me)
+        self.mesh = Mesh(me, addresses, pins, genesis.digest, limit, local.peer_timeout, load)
         parts = Insider(genesis, member, transition.payloads, self._replica, self.mesh)
         send = conduct.outbox(parts, self.mesh.send)
 
@@ -100,7 +103,7 @@ class Node:
         self._inbox = Inbox(genesis, limit, disk.blobs, self._workers, self._handle, self._changed)
         final = disk.snapshots[min(disk.snapshots)].state
         self._metrics = Metrics(parts, final, self._depth)
-        self._outbox = Outbox(home.path, disk, send, self._on_stored, self._metrics)
+        self._outbox = Outbox(home.path, disk, send, load, self._on_stored, self._metrics)
         self.rounds = RoundLog(home.path / ROUNDS, disk.ledger, self._metrics)
         self._waiting = Waiting(agreed, me, monotonic())
         self._timers = Timers(parts, self._waiting, self._inbox, self._changed)
@@ -127,7 +130,9 @@ class Node:
                 self._spawn(self._archive.run(), self._timers.report_stalls(self._last_round))
                 await self._hear_peers()
                 self._begin(self._snapshot, monotonic(), first=True)
-                self._spawn(self._inbox.run(), self._trainer.run(), self._timers.close_rounds())
+                self._spawn(
+                    self._inbox.run(self._load), self._trainer.run(), self._timers.close_rounds()
+                )
                 self._spawn(self._catch_up.run(), self._conduct.run())
                 await self._finish()
                 raise _Finished
@@ -177,13 +182,14 @@ class Node:
     def fault(self, peer: int, fault: Fault, detail: str = "") -> None:
         self._metrics.fault(peer, fault, detail)
 
-    async def notes(self, peer: int, notes: list[Note]) -> None:
+    async def notes(self, peer: int, notes: Sequence[Note]) -> None:
         # A status is about the connection that it came on, so it must not wait in a buffer.
-        for note in notes:
-            if type(note) is Status:
-                self._handle(peer, note)
-                self._changed()
-        await self._inbox.put(peer, [note for note in notes if type(note) is not Status])
+        if Status in map(type, notes):
+            for status in (note for note in notes if type(note) is Status):
+                self._handle({peer}, status)
+            self._changed()
+            notes = [note for note in notes if type(note) is not Status]
+        await self._inbox.put(peer, notes)
 
     async def parcel(
         self, peer: int, label: Label, length: int, stripes: AsyncIterator[memoryview]
@@ -194,12 +200,13 @@ class Node:
         elif self._catch_up.expects(peer, label, length):
             self._catch_up.deliver(peer, await self._inbox.spool(peer, label, stripes))
 
-    def _handle(self, sender: int, message: Message) -> None:
-        self._conduct.heard(sender, message)
+    def _handle(self, senders: Senders, message: Message) -> None:
+        self._conduct.heard(message)
         if type(message) is FetchCheckpoint or type(message) is FetchStates:
-            self._archive.request(sender, message)
+            for sender in senders:
+                self._archive.request(sender, message)
         else:
-            self._replica.receive(sender, message)
+            self._replica.receive(senders, message)
 
     # What the replica asks for
 

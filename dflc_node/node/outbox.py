@@ -14,6 +14,8 @@ from dflc_node.storage.disk import Disk
 from dflc_node.storage.files import disk_errors
 from dflc_node.wire.messages import Certificate
 
+PATIENCE = 0.001  # seconds for each peer: several times what a write and its read cost
+
 
 class Outbox:
     def __init__(
@@ -21,17 +23,21 @@ class Outbox:
         home: Path,
         disk: Disk,
         send: Send,
+        load: float,
         stored: Callable[[list[Durable]], None],
         metrics: Metrics,
     ) -> None:
+        """`load` is the number of peers, times the members that share each of this host's cores."""
         self._home = home
         self._disk = disk
         self._send = send
+        self._patience = PATIENCE * load
         self._stored = stored
         self._metrics = metrics
         self._thread = ThreadPoolExecutor(1, "dflc-disk")
         self._waiting = Step()
         self._filled = asyncio.Event()
+        self._ripe = asyncio.Event()
         self._committing = False
         self._committed = asyncio.Event()
 
@@ -40,6 +46,8 @@ class Outbox:
             self._waiting.persist += step.persist
             self._waiting.send += step.send
             self._filled.set()
+            if step.ripe:
+                self._ripe.set()
         else:
             self._release(step)
 
@@ -48,11 +56,10 @@ class Outbox:
         with disk_errors(self._home):
             while True:
                 await self._filled.wait()
-                # Peers' messages come close together, and one that misses a commit waits for two.
-                syncer = self._disk.syncer
-                await asyncio.sleep(0 if syncer.quick else min(syncer.seconds, 0.1) / 8)
+                await self._ripened()
                 batch, self._committing, started = self._waiting.take(), True, monotonic()
                 self._filled.clear()
+                self._ripe.clear()
                 light = self._disk.is_light(batch.persist)
                 await self._on_disk(partial(self._disk.commit, batch.persist), light=light)
                 self._metrics.fsyncs.observe(monotonic() - started)
@@ -60,11 +67,20 @@ class Outbox:
                 self._release(batch)
                 if not self._waiting.persist:
                     self._filled.clear()
+                    self._ripe.clear()
                     self._release(self._waiting.take())
                 self._stored(batch.persist)
                 self._committed.set()
                 if any(type(item) in (Retire, Certificate) for item in batch.persist):
                     await self._on_disk(self._disk.prune, light=self._disk.small)
+
+    async def _ripened(self) -> None:
+        """A vote that misses a commit waits for two, so the rest of a wave is given one's time."""
+        if not self._ripe.is_set():
+            patience = self._patience + min(self._disk.syncer.seconds, 0.25)
+            timer = asyncio.get_running_loop().call_later(patience, self._ripe.set)
+            await self._ripe.wait()
+            timer.cancel()
 
     async def _on_disk(self, work: Callable[[], None], *, light: bool) -> None:
         if light and self._disk.syncer.quick:
@@ -86,5 +102,5 @@ class Outbox:
             self._disk.close()
 
     def _release(self, step: Step) -> None:
-        for peer, message in step.send:
-            self._send(peer, message)
+        for peers, message in step.send:
+            self._send(peers, message)

@@ -22,6 +22,7 @@ from dflc_node.node.daemon import Node
 from dflc_node.node.forks import detach_forks
 from dflc_node.node.home import Home
 from dflc_node.node.logs import start_logging
+from dflc_node.node.machine import crowding, share_cores
 from dflc_node.node.runner import TaskRunner
 from dflc_node.node.settings import Local
 from dflc_node.storage.disk import Disk
@@ -44,6 +45,7 @@ def run_node(
     """Run until round `rounds` is final, or until stopped. Return the exit status."""
     start_logging(local, home.index)
     _prepare_process()
+    share_cores(crowding(local, home.index))
     with home.locked():
         listen = Address.parse(local.listen or local.peers[home.index])
         peers = bind(listen, "listen" if local.listen else "peers")

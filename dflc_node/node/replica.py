@@ -6,6 +6,7 @@ network in the tests both drive this object: give it inputs, then `step.take()` 
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Hashable
 from typing import Any
 
@@ -13,6 +14,7 @@ from dflc_node.consensus.broadcast import Broadcast
 from dflc_node.consensus.context import Context, Member, Terms
 from dflc_node.consensus.step import Checkpoint, Entered, Job, Observe, Retire
 from dflc_node.consensus.subset import CommonSubset
+from dflc_node.consensus.tally import Senders
 from dflc_node.ledger.certificates import Finality
 from dflc_node.ledger.state import Snapshot, State
 from dflc_node.ledger.transition import check_culprits
@@ -83,24 +85,27 @@ class Replica:
         self.disconnected(peer)
         self._announced[peer] = None
         yours = self._member.evidence.newest.get(peer)
-        self.step.send.append((peer, Status(self.round, self.finality.final, yours)))
-        self.step.send += [(peer, attest) for attest in self.finality.own()]
+        self.step.send.append(((peer,), Status(self.round, self.finality.final, yours)))
+        self.step.send += [((peer,), attest) for attest in self.finality.own()]
 
     def disconnected(self, peer: int) -> None:
         self._announced.pop(peer, None)
         for live in self.rounds.values():
             live.dismiss(peer)
 
-    def receive(self, sender: int, message: Vote | Want | Parcel | Attest | Status) -> None:
+    def receive(self, senders: Senders, message: Vote | Want | Parcel | Attest | Status) -> None:
         if type(message) is Status:
-            self._on_status(sender, message)
+            for sender in senders:
+                self._on_status(sender, message)
         elif type(message) is Attest:
-            self.finality.on_attest(sender, message)
+            for sender in senders:
+                self.finality.on_attest(sender, message)
             self._advance()
         elif live := self.rounds.get(round := message.round):
-            live.receive(sender, message)
+            live.receive(senders, message)
         elif round == self.round + 1:
-            self._hold(sender, message)
+            for sender in senders:
+                self._hold(sender, message)
 
     # This node's own work
 
@@ -157,7 +162,7 @@ class Replica:
         self.state = new[-1]
         self._states = {s.round: s for s in [*self._states.values(), *new][-3:]}
         attest = self.finality.on_state(self.state, certificate)
-        self.step.send += [(peer, attest) for peer in self._announced]
+        self.step.send.append((tuple(self._announced), attest))
         self._advance()
         return True
 
@@ -175,7 +180,7 @@ class Replica:
         status = Status(self.round, self.finality.final, None)
         if status != self._status:
             self._status = status
-            self.step.send += [(peer, status) for peer in self._announced]
+            self.step.send.append((tuple(self._announced), status))
 
     def _enter(self, newest: int, oldest: int) -> None:
         self.rounds = {round: live for round, live in self.rounds.items() if round >= newest - 1}
@@ -189,8 +194,11 @@ class Replica:
         for peer in self._announced:
             self._admit(peer)
         early, self._early = self._early, {}
+        alike = defaultdict(set)
         for sender, message in early.values():
-            self.receive(sender, message)
+            alike[message].add(sender)
+        for message, senders in alike.items():
+            self.receive(senders, message)
         self.step.events.append(Entered(newest))
 
     def _admit(self, peer: int) -> None:

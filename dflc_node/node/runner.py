@@ -1,20 +1,16 @@
 """Building a node's task, and running its code in a thread of its own."""
 
 import asyncio
-import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
-from ipaddress import ip_address
-from pathlib import Path
 from typing import TypeVar
 
 from threadpoolctl import threadpool_limits
 
 from dflc_node.errors import DflcError
-from dflc_node.network.addresses import Address
 from dflc_node.node.audit import frozen_tensors
 from dflc_node.node.home import Home
+from dflc_node.node.machine import cores, neighbours
 from dflc_node.node.settings import Local, task_options
 from dflc_node.tasks import catalogue
 from dflc_node.tasks.task import Site
@@ -55,29 +51,13 @@ class TaskRunner:
 def site_of(home: Home, local: Local) -> Site:
     """The members on one machine share its cores and take its GPUs in turn."""
     agreed, me = home.genesis.settings, home.index
-    hosts = [_machine(Address.parse(peer).host) for peer in local.peers]
+    here = neighbours(local, me)
     return Site(
         index=me,
-        count=len(hosts),
+        count=len(local.peers),
         device=local.device,
         seed=agreed.seed,
         options=agreed.task | task_options(local.task, "site", local.site),
-        threads=local.threads or max(cores() // hosts.count(hosts[me]), 1),
-        seat=hosts[:me].count(hosts[me]),
+        threads=local.threads or max(cores() // len(here), 1),
+        seat=here.index(me),
     )
-
-
-def cores() -> int:
-    """How many this process may keep busy. A container's quota does not show in its affinity."""
-    allowed = len(os.sched_getaffinity(0))
-    with suppress(OSError, ValueError):
-        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
-        allowed = min(allowed, max(quota // period, 1))
-    return allowed
-
-
-def _machine(host: str) -> str:
-    try:
-        return "localhost" if ip_address(host).is_loopback else host
-    except ValueError:
-        return host

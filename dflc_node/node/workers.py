@@ -30,7 +30,7 @@ class Workers:
 
     def _dispatch(self) -> None:
         while self._idle and self.buffers:
-            _, (work, result) = self.buffers.pop()
+            work, result = self.buffers.pop()
             if not result.cancelled():
                 self._idle -= 1
                 running = asyncio.get_running_loop().run_in_executor(self._pool, work)

@@ -15,12 +15,12 @@ from dflc_node.ledger.genesis import Genesis
 from dflc_node.ledger.state import Snapshot, State
 from dflc_node.storage import files
 from dflc_node.storage.blobs import BlobStore, read_blob
-from dflc_node.storage.journal import Item, Journal, observing, spooled_body
+from dflc_node.storage.journal import Item, Journal, observing
 from dflc_node.storage.ledger import Ledger
 from dflc_node.storage.records import Tail, preamble
 from dflc_node.storage.syncing import Syncer
-from dflc_node.wire.blobs import Blob
-from dflc_node.wire.messages import Certificate
+from dflc_node.wire.blobs import STRIPE, Blob
+from dflc_node.wire.messages import Certificate, Parcel, Term
 from dflc_node.wire.quorums import Quorums
 
 log = logging.getLogger(__name__)
@@ -93,10 +93,10 @@ class Disk:
         self.blobs.sweep()
 
     def is_light(self, items: Sequence[Durable]) -> bool:
-        """Whether committing these syncs no blob."""
+        """Whether committing these syncs no large blob."""
         for item in items:
             match item:
-                case Kept(_, kept) if spooled_body(kept):
+                case Kept(_, Parcel(_, body)) if len(body) > STRIPE:
                     return False
                 case Checkpoint(_, blobs) if not self.blobs.holds(blobs):
                     return False
@@ -125,18 +125,21 @@ class Disk:
                     self._journal.observe(through)
 
         self.blobs.keep(blobs)
-        writes = [partial(self._journal.append, round, votes[round]) for round in sorted(votes)]
-        last: list[Callable[[], None]] = [partial(self.ledger.append, entries)] if entries else []
-        if writes and not snapshots:  # a certificate follows from no vote of this node's
-            last.append(writes.pop())
-        for write in writes:
-            write()
+        # A state follows from the votes that decided it, of which TERM is none. All else goes
+        # to disk at once, since nothing of it is sent before the whole is there.
+        decided = snapshots[-1].state.round if snapshots else 0
+        writes: list[Callable[[], None]] = [partial(self.ledger.append, entries)] if entries else []
+        for round, cast in sorted(votes.items()):
+            if round <= decided and not all(type(vote) is Term for vote in cast):
+                self._journal.append(round, cast)
+            else:
+                writes.append(partial(self._journal.append, round, cast))
         for state, _ in snapshots:
             self._journal.prepare([state.round, state.round + 1])
             self._archive(state)
         if snapshots:  # ahead of need, while the ledger is waited for anyway
-            last.append(partial(self._journal.prepare, [snapshots[-1].state.round + 2]))
-        self.syncer.together(last)
+            writes.append(partial(self._journal.prepare, [decided + 2]))
+        self.syncer.together(writes)
         if snapshots:
             self.snapshots = self.snapshots | {s.state.round: s for s in snapshots}
 

@@ -16,7 +16,7 @@ from dflc_node.storage import files
 from dflc_node.storage.blobs import BlobStore
 from dflc_node.storage.records import FORMAT, RecordReader, RecordWriter, Tail, preamble
 from dflc_node.storage.syncing import Syncer
-from dflc_node.wire.blobs import STRIPE, Blob, in_memory
+from dflc_node.wire.blobs import STRIPE, in_memory
 from dflc_node.wire.frames import encode
 from dflc_node.wire.messages import Digest, Estimate, Parcel, Proposal, Record, Shard, Vote
 
@@ -92,10 +92,13 @@ class Journal:
 
     def append(self, round: int, items: Sequence[Item]) -> None:
         self.prepare([round])
-        if bodies := [body for body in map(spooled_body, items) if body]:
+        # A checkpoint will want most payloads in files, so only a slow fsync is worth the copy.
+        inline = 0 if self._syncer.quick else STRIPE
+        if bodies := [i.body for i in items if type(i) is Parcel and len(i.body) > inline]:
             self._blobs.keep(bodies)
             self._spooled[round].update(body.digest for body in bodies)
-        self._syncer.timed(partial(self._segments[round].append, encode(list(map(_stored, items)))))
+        record = encode([_stored(item, inline) for item in items])
+        self._syncer.timed(partial(self._segments[round].append, record))
 
     def retire(self, oldest_live: int) -> None:
         for round in [round for round in self._segments if round < oldest_live]:
@@ -151,15 +154,10 @@ def observing(folder: Path) -> int | None:
     return marker.through
 
 
-def spooled_body(item: Item) -> Blob | None:
-    """The body of a parcel that is too large to go in the journal itself."""
-    return item.body if isinstance(item, Parcel) and len(item.body) > STRIPE else None
-
-
-def _stored(item: Item) -> _Entry:
-    if not isinstance(item, Parcel):
+def _stored(item: Item, inline: int) -> _Entry:
+    if type(item) is not Parcel:
         return item
     assert isinstance(item.label, Proposal | Shard)
-    if spooled_body(item):
+    if len(item.body) > inline:
         return _Spooled(item.label, item.body.digest)
     return _Inline(item.label, bytes(item.body.data))

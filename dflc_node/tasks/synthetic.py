@@ -10,6 +10,7 @@ from dflc_node.aggregation.structure import Structure, Tensor
 from dflc_node.tasks.task import Site, Task, Turn
 
 TENSORS = 16
+PERIOD = 16 * BLOCK  # after which a tensor's values repeat, so that an update costs next to nothing
 _POLL = 0.01  # seconds
 
 
@@ -27,7 +28,7 @@ class SyntheticTask(Task):
             )
         )
         self._noise = np.random.default_rng(site.seed).standard_normal(4 * CHUNK, np.float32)
-        self._target = self._noise[:CHUNK]
+        self._target = self._noise[:PERIOD]
         self._model = Weights({}, {})
 
     def initial(self, name: str) -> Array:
@@ -42,15 +43,13 @@ class SyntheticTask(Task):
         rng = np.random.default_rng([site.seed, site.index, turn.round])
         seconds = site.options["seconds"] * rng.uniform(1, 1 + site.options["spread"])
         end = time.monotonic() + seconds
-        start = rng.integers(CHUNK, 3 * CHUNK)
-        aim = self._target + np.float32(0.3) * self._noise[start : start + CHUNK]
+        start = rng.integers(PERIOD, len(self._noise) - PERIOD)
+        aim = self._target + np.float32(0.3) * self._noise[start : start + PERIOD]
         for name, change in update.parameters.items():
-            for first in range(0, len(change), CHUNK):
-                part = change[first : first + CHUNK]
-                np.subtract(
-                    aim[: len(part)], self._model.parameters[name][first:][:CHUNK], out=part
-                )
-                part *= np.float32(0.05)
+            model = self._model.parameters[name][:PERIOD]
+            step, whole = 0.05 * (aim[: len(model)] - model), len(change) - len(change) % len(model)
+            change[:whole].reshape(-1, len(step))[:] = step
+            change[whole:] = step[: len(change) - whole]
         while (left := end - time.monotonic()) > 0 and not turn.expired():
             time.sleep(min(left, _POLL))
 

@@ -5,7 +5,9 @@ of notes. On the bulk connection it holds a label and the length of the blob, wh
 follow. On either, an empty frame is a heartbeat.
 """
 
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import lru_cache
 from typing import TypeVar
 
 import msgspec
@@ -18,6 +20,7 @@ T = TypeVar("T")
 PREFIX = 4
 MAX_FRAME = 16 * 1024  # the largest note, a status with 128 signatures, is under 10 kB
 HEARTBEAT = bytes(PREFIX)
+_FEW = 12  # notes, for which another frame would cost more than sorting saves
 
 encode = msgspec.msgpack.Encoder().encode
 HELLO = msgspec.msgpack.Decoder(Hello)
@@ -30,14 +33,31 @@ def frame(value: object) -> bytes:
     return len(body).to_bytes(PREFIX) + body
 
 
-def batch(notes: Sequence[Note]) -> Iterator[bytes]:
-    """Frame the notes in order, split to fit the limit."""
-    framed = frame(notes)
+def batch(notes: Sequence[Note]) -> bytes:
+    """Frames that fit the limit. Kinds keep the order in which they first appear.
+
+    Many notes are sorted, so that a whole wave of votes is the same bytes from every sender.
+    """
+    if len(notes) <= _FEW:
+        return _fitted(notes)
+    kinds = defaultdict(list)
+    for note in notes:
+        kinds[type(note)].append(note)
+    waves = (sorted(kind, key=lambda it: getattr(it, "proposer", 0)) for kind in kinds.values())
+    return b"".join(map(_fitted, waves))
+
+
+def _fitted(notes: Sequence[Note]) -> bytes:
+    framed, half = frame(notes), len(notes) // 2
     if len(framed) - PREFIX <= MAX_FRAME:
-        yield framed
-    else:
-        yield from batch(notes[: len(notes) // 2])
-        yield from batch(notes[len(notes) // 2 :])
+        return framed
+    return _fitted(notes[:half]) + _fitted(notes[half:])
+
+
+@lru_cache(maxsize=32)
+def notes_in(body: bytes) -> Sequence[Note]:
+    """Equal frames that come close together give one and the same object."""
+    return decode(NOTES, body) if body else ()
 
 
 def checked_length(length: int, limit: int = MAX_FRAME) -> int:

@@ -30,7 +30,7 @@ ONLY = (0b01, 0b10)
 BOTH = 0b11
 
 
-class Record(Struct, frozen=True, array_like=True, forbid_unknown_fields=True):
+class Record(Struct, frozen=True, array_like=True, forbid_unknown_fields=True, gc=False):
     """An immutable value with one msgpack encoding."""
 
 

@@ -27,9 +27,9 @@ class Voter:
     def hear(self, senders, vote):
         for sender in senders:
             if isinstance(vote, Term):
-                self.agreement.on_term(sender, vote.bit)
+                self.agreement.on_term({sender}, vote.bit)
             else:
-                self.agreement.on_ballot(sender, vote)
+                self.agreement.on_ballot({sender}, vote)
 
     def hear_self(self):
         while self.context.own:
@@ -56,7 +56,7 @@ class Participant:
 
     def hear(self, senders, message):
         for sender in senders:
-            self.subset.receive(sender, message)
+            self.subset.receive({sender}, message)
             self.work()
 
     def work(self):
@@ -66,7 +66,8 @@ class Participant:
 
     def sent(self, kind):
         """Each recipient of each message of that kind, with the message."""
-        named = ((to, m, m.label if isinstance(m, Parcel) else m) for to, m in self.step.send)
+        each = ((to, message) for peers, message in self.step.send for to in sorted(peers))
+        named = ((to, m, m.label if isinstance(m, Parcel) else m) for to, m in each)
         return [(to, message) for to, message, label in named if isinstance(label, kind)]
 
     def events(self, kind):

@@ -13,7 +13,7 @@ def filled(ordering, trust, presence=(1, 1, 1)):
 
 
 def served(buffers, count):
-    return [buffers.pop()[1] for _ in range(count)]
+    return [buffers.pop() for _ in range(count)]
 
 
 def test_service_follows_trust_times_presence_and_nobody_starves():

@@ -56,7 +56,7 @@ def feed(founded, tmp_path_factory):
             pair[channel].buffer_updated(len(room))
         pair[channel].connection_lost(None)
         account = Account(*(Budget(10**6, 10**6) for _ in range(3)))
-        return node, await Session(1, pair, account, node, Traffic()).run(patience=10)
+        return node, await Session(1, pair, account, node, Traffic()).run(beat=1, patience=10)
 
     return lambda channel, stream: asyncio.run(serve(channel, stream))
 

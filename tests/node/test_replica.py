@@ -32,8 +32,8 @@ def test_messages_for_future_rounds_take_a_fixed_number_of_slots():
     _, replica = lone_replica()
     for round in range(2, 500):
         for proposer in range(100):
-            replica.receive(3, Aux(round, proposer, 1, round % 2))
-            replica.receive(3, Aux(2, proposer, 1, round % 2))
+            replica.receive({3}, Aux(round, proposer, 1, round % 2))
+            replica.receive({3}, Aux(2, proposer, 1, round % 2))
     assert len(replica._early) == 4
     assert not replica.step
 
@@ -59,7 +59,7 @@ def test_a_sender_holds_back_what_is_two_rounds_ahead_until_it_is_wanted():
     replica.connected(3)
     for announced, expected in ((1, {2}), (2, {3})):
         replica.step.take()
-        replica.receive(3, Status(announced, None, None))
+        replica.receive({3}, Status(announced, None, None))
         assert {message.round for _, message in replica.step.send} == expected
 
 
@@ -86,8 +86,8 @@ def test_what_a_node_has_echoed_survives_its_crash():
 def test_every_vote_is_persisted_in_the_step_that_sends_it():
     _, replica = lone_replica()
     for peer in (1, 2):
-        replica.receive(peer, Status(1, None, None))
-        replica.receive(peer, BVal(1, 3, 0, 0))
+        replica.receive({peer}, Status(1, None, None))
+        replica.receive({peer}, BVal(1, 3, 0, 0))
     votes = {message for _, message in replica.step.send}
     assert votes == {BVal(1, 3, 0, 0), Aux(1, 3, 0, 0)}
     assert {Kept(1, vote) for vote in votes} == set(replica.step.persist)
@@ -97,15 +97,15 @@ def test_f_plus_one_attestations_make_a_certificate():
     network, replica = lone_replica(7)
     for node in (1, 2, 3):
         assert replica.finality.certified_round == 0
-        replica.receive(node, network.keys.signers[node].attest(1, b"s" * 32))
+        replica.receive({node}, network.keys.signers[node].attest(1, b"s" * 32))
     assert replica.finality.certified_round == 1
 
 
 def test_a_forged_attestation_does_not_count():
     network, replica = lone_replica()
     attest = network.keys.signers[1].attest(1, b"s" * 32)
-    replica.receive(1, attest)
-    replica.receive(2, attest)
+    replica.receive({1}, attest)
+    replica.receive({2}, attest)
     assert replica.finality.certified_round == 0
     assert replica.step.faults == [(2, Fault.BAD_SIGNATURE)]
 
@@ -113,7 +113,7 @@ def test_a_forged_attestation_does_not_count():
 @pytest.mark.parametrize("signers", [(1, 2), (1, 2, 2), (1, 1, 1)])
 def test_a_certificate_with_too_few_or_repeated_signers_is_refused(signers):
     network, replica = lone_replica(7)
-    replica.receive(1, Status(9, certificate(network, 8, b"s" * 32, signers), None))
+    replica.receive({1}, Status(9, certificate(network, 8, b"s" * 32, signers), None))
     assert replica.finality.certified_round == 0
     assert replica.step.faults == [(1, Fault.BAD_SIGNATURE)]
 
@@ -122,7 +122,7 @@ def test_a_node_stops_if_its_state_differs_from_a_certified_one():
     network, replica = lone_replica()
     replica.computed(network.model.step(replica.state, {}))
     with pytest.raises(DflcError, match="differs from the certified"):
-        replica.receive(1, Status(2, certificate(network, 1, b"s" * 32, (1, 2)), None))
+        replica.receive({1}, Status(2, certificate(network, 1, b"s" * 32, (1, 2)), None))
 
 
 def test_a_node_is_never_more_than_two_rounds_past_a_certificate():
@@ -131,7 +131,7 @@ def test_a_node_is_never_more_than_two_rounds_past_a_certificate():
     replica.computed(first)
     replica.computed(network.model.step(first.state, {}))
     assert set(replica.rounds) == {1, 2}
-    replica.receive(1, network.keys.signers[1].attest(1, first.state.digest))
+    replica.receive({1}, network.keys.signers[1].attest(1, first.state.digest))
     assert set(replica.rounds) == {2, 3}
 
 
@@ -141,7 +141,7 @@ def test_more_than_f_culprits_stop_the_node():
         assert len(replica.accusations()) == culprit - 2
         for sender in (1, culprit):
             header = network.keys.signers[culprit].header(1, bytes(32), sender, bytes(32))
-            replica.receive(sender, Echo(header))
+            replica.receive({sender}, Echo(header))
     with pytest.raises(DflcError, match="node2, node3 provably equivocated"):
         replica.accusations()
 
@@ -170,18 +170,18 @@ def test_recovery_waits_for_a_quorum_of_other_nodes():
     replica = network.nodes[0].replica
     for peer in (1, 2, 3):
         assert replica.observing is None
-        replica.receive(peer, Status(6, certificate(network, 5, b"s" * 32, (1, 2)), None))
+        replica.receive({peer}, Status(6, certificate(network, 5, b"s" * 32, (1, 2)), None))
     assert replica.observing == 8
 
 
 def test_a_signature_that_the_journal_lacks_makes_a_node_an_observer():
     network, replica = lone_replica()
     header = network.keys.signers[0].header(1, replica.state.digest, 5, bytes(32))
-    replica.receive(2, Status(1, None, replace(header, length=6)))
+    replica.receive({2}, Status(1, None, replace(header, length=6)))
     assert replica.wants_proposal()
-    replica.receive(1, Status(1, None, header))
+    replica.receive({1}, Status(1, None, header))
     assert not replica.wants_proposal()
     replica.step.take()
     for peer in (1, 2):
-        replica.receive(peer, BVal(1, 3, 0, 0))
+        replica.receive({peer}, BVal(1, 3, 0, 0))
     assert not replica.step

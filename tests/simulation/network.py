@@ -48,6 +48,7 @@ class SimulatedNetwork:
         ]
         self.honest = [node for node in self.nodes if node.index not in self.byzantine]
         self.scheduler = SCHEDULERS[scheduler](self)
+        self.gathering = seed % 3 == 2
         self.now = 0.0
         self.events = 0
         self.last = None  # the node of the last event

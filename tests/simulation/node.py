@@ -15,7 +15,7 @@ from dflc_node.consensus.step import (
 from dflc_node.ledger.state import Snapshot
 from dflc_node.node.replica import Replica
 from dflc_node.storage.disk import Stored, live_rounds
-from dflc_node.wire.messages import Certificate
+from dflc_node.wire.messages import Certificate, Status, Term
 from tests.simulation import model
 
 
@@ -43,9 +43,17 @@ class SimulatedDisk:
     def tear(self, items, choose):
         """Keep what a commit had written when the power went. `Disk.commit` has this order."""
         writes = [[item] for item in items if isinstance(item, Observe)]
-        votes = sorted((item for item in items if isinstance(item, Kept)), key=lambda v: v.round)
-        writes += [[vote] for vote in votes]
-        writes.append([item for item in items if isinstance(item, Checkpoint | Certificate)])
+        decided = max((i.states[-1].round for i in items if isinstance(i, Checkpoint)), default=0)
+        votes = [item for item in items if isinstance(item, Kept)]
+        at_once = [[item for item in items if isinstance(item, Checkpoint | Certificate)]]
+        for round in sorted({vote.round for vote in votes}):
+            cast = [vote for vote in votes if vote.round == round]
+            if round <= decided and not all(type(vote.item) is Term for vote in cast):
+                writes += [[vote] for vote in cast]
+            else:
+                at_once.append(cast)
+        while at_once:
+            writes.append(at_once.pop(choose(len(at_once))))
         writes += [[item] for item in items if isinstance(item, Retire)]
         for write in writes[: choose(len(writes) + 1)]:
             self.write(write)
@@ -75,7 +83,7 @@ class SimulatedNode:
             self.member, network.broadcast, network.model.terms, self.disk.stored(), network.rounds
         )
         self.unsynced = Step()
-        self.fetching = False
+        self.inbox = {}
         self.begin_round()
         self.flush()
 
@@ -89,7 +97,19 @@ class SimulatedNode:
         self.network.schedule(kind, self, partial(action, *arguments))
 
     def receive(self, sender, message):
-        self.replica.receive(sender, message)
+        """Under some schedules, equal messages gather their senders as they do in the daemon."""
+        if type(message) is Status or not self.network.gathering:
+            self.replica.receive({sender}, message)
+        elif message in self.inbox:
+            self.inbox[message].add(sender)
+        else:
+            self.inbox[message] = {sender}
+            self.later("job", lambda: self.replica.receive(self.inbox.pop(message), message))
+
+    def release(self, step):
+        for peers, message in step.send:
+            for peer in peers:
+                self.emit(peer, message)
 
     def emit(self, peer, message):
         self.network.post(self.index, peer, message)
@@ -104,8 +124,7 @@ class SimulatedNode:
             self.unsynced.persist += step.persist
             self.unsynced.send += step.send
         else:
-            for peer, message in step.send:
-                self.emit(peer, message)
+            self.release(step)
         for job in step.jobs:
             self.later("job", self.work, job)
         for event in step.events:
@@ -116,8 +135,7 @@ class SimulatedNode:
         batch = self.unsynced.take()
         self.disk.write(batch.persist)
         self.network.check_ledger(self)
-        for peer, message in batch.send:
-            self.emit(peer, message)
+        self.release(batch)
 
     def work(self, job):
         self.replica.finish(job, job.work())

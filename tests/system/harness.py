@@ -97,7 +97,7 @@ class Nodes:
         while not condition():
             dead = (i for i, process in self.processes.items() if process.poll() == 1)
             if time.monotonic() > deadline or any("Traceback" in self.log(i) for i in dead):
-                logs = (f"node{i}:\n{self.log(i)[-800:]}" for i in self.processes)
+                logs = (f"node{i}:\n{self.log(i)[-800:]}" for i in list(self.processes)[:7])
                 raise AssertionError(f"gave up on {what}\n" + "\n".join(logs))
             time.sleep(0.02)
 

@@ -1,4 +1,5 @@
 import tracemalloc
+from io import BytesIO
 
 import pytest
 from hypothesis import example, given
@@ -44,9 +45,15 @@ def test_any_bytes_decode_or_are_a_fault_without_a_large_allocation(decoder, dat
 
 def test_a_batch_is_split_to_fit_and_keeps_its_order():
     notes = [LARGEST, LARGEST, *(Aux(round, 0, 0, 1) for round in range(5000))]
-    bodies = [frame[frames.PREFIX :] for frame in frames.batch(notes)]
-    assert max(map(len, bodies)) <= frames.MAX_FRAME
-    assert [note for body in bodies for note in frames.decode(frames.NOTES, body)] == notes
+    stream, found = BytesIO(frames.batch(notes)), []
+    while prefix := stream.read(frames.PREFIX):
+        found += frames.notes_in(stream.read(frames.checked_length(int.from_bytes(prefix))))
+    assert found == notes
+
+
+def test_a_wave_of_votes_is_the_same_bytes_in_any_order():
+    wave = [Aux(round=1, proposer=proposer, epoch=0, bit=1) for proposer in range(40)]
+    assert frames.batch(wave) == frames.batch(wave[::-1])
 
 
 @pytest.mark.parametrize("length", [0, 5, STRIPE, 2 * STRIPE + 1])

@@ -16,7 +16,7 @@ from threadpoolctl import threadpool_limits
 from dflc_node.errors import UsageError
 from dflc_node.lab.simulation.run import Row, run
 from dflc_node.lab.simulation.trial import Trial
-from dflc_node.node.runner import cores
+from dflc_node.node.machine import cores
 from fusion_models.writing import inert
 
 AXES = ("nodes", "partition", "missing", "attack", "rule", "seed")
