@@ -2,7 +2,6 @@
 
 import subprocess
 import sys
-from itertools import product
 from pathlib import Path
 from unittest.mock import patch
 
@@ -18,8 +17,7 @@ LINK = 200e6 / 8  # bytes a second
 
 def predicted(nodes, megabytes, link=float("inf")):
     """The model of docs/benchmarks.md, for nodes that share this machine and one link."""
-    fixed = 0.006 + 0.0013 * nodes + 0.00004 * nodes**2
-    cpu = fixed + megabytes * (0.0037 + 0.0011 * nodes + 0.00005 * nodes**2)
+    cpu = (3 + 1.6 * nodes + megabytes * (1.3 + 1.8 * nodes)) / 1000
     return nodes * cpu / cores() + nodes * (nodes - 1) * megabytes * 1e6 / 4 / link
 
 
@@ -38,10 +36,12 @@ def sizes():
 
 
 def crowd():
+    """`nan` and `silent` make every round vote their proposals down, in four more waves."""
     flags = ["sign-flip", "scale", "noise", "equivocate", "conflicting-votes", "nan", "silent"]
-    byzantine = {43 + index: [flags[index % len(flags)]] for index in range(21)}
-    found = measure(64, 0.25, ["peer_timeout=60"], rounds=3, folder=TMPFS, byzantine=byzantine)
-    show(64, 0.25, found)
+    for mix in (flags[:4], flags):
+        byzantine = {43 + index: [mix[index % len(mix)]] for index in range(21)}
+        print(*mix)
+        show(64, 0.25, measure(64, 0.25, rounds=6, folder=TMPFS, byzantine=byzantine))
 
 
 def narrow():
@@ -53,15 +53,6 @@ def narrow():
 
 def _narrow():
     show(4, 11.8, measure(4, 11.8, rounds=5, folder=TMPFS), LINK)
-
-
-def baseline():
-    """T-ACS is direct broadcast in trust order. The baseline ACS is coded, and in arrival order."""
-    for nodes, (megabytes, rounds) in product((4, 7, 10, 13), ((0.25, 12), (11.8, 2))):
-        choices = product(("direct", "coded"), ("trust", "fifo"))
-        settings = ([f"broadcast={how}", f"ordering={order}"] for how, order in choices)
-        found = (measure(nodes, megabytes, s, rounds=rounds, folder=TMPFS) for s in settings)
-        print(nodes, megabytes, *(f"{each.seconds:.3f}" for each in found), sep=" | ", flush=True)
 
 
 def fsyncs():
@@ -87,5 +78,5 @@ def endurance():
 
 
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ("sizes", "crowd", "narrow", "baseline", "fsyncs", "endurance"):
+    for part in sys.argv[1:] or ("sizes", "crowd", "narrow", "fsyncs", "endurance"):
         globals()[part]()

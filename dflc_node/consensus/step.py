@@ -58,7 +58,7 @@ class Committed(Record, frozen=True):
 
 
 class QuorumIn(Record, frozen=True):
-    """Q proposals are accepted. Call `close` once the rest have had their grace."""
+    """Q proposals have committed or been chosen. Call `close` after the rest's grace."""
 
     round: int
 

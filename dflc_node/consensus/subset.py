@@ -48,7 +48,9 @@ class CommonSubset:
         self.undecided = set(proposers)
         self.lacking: set[int] = set()  # chosen, but the payload is not here
         self._chosen: dict[int, Blob] = {}
-        self._quorum_in = False
+        self._quorum_in = False  # Q have committed or been chosen, which starts the grace
+        self._quorum_chosen = False
+        self._closed = False
         self._delivered = False
         self.proposed = False
         self.header: Header | None = None  # this node's own
@@ -69,11 +71,10 @@ class CommonSubset:
         self._hear_self()
 
     def close(self) -> None:
-        """Stop waiting for the proposals that have not committed."""
-        if self._quorum_in:
-            for proposer in self.uncommitted:
-                self._agreements[proposer].reject()
-            self._hear_self()
+        """Stop waiting for the proposals that have not committed, as soon as Q are chosen."""
+        self._closed = True
+        self._reject_the_rest()
+        self._hear_self()
 
     def repair(self, proposer: int) -> None:
         self._broadcasts[proposer].repair()
@@ -158,6 +159,8 @@ class CommonSubset:
             agreement.accept()
             if proposer == self.context.me:
                 self.context.step.events.append(Committed(self.context.round))
+            if len(self._broadcasts) - len(self.uncommitted) == self.context.quorums.quorum:
+                self._start_grace_once()
         if agreement.decision is not None and proposer in self.undecided:
             self._on_decision(proposer, agreement.decision)
         if proposer in self.lacking and (payload := broadcast.payload):
@@ -176,5 +179,16 @@ class CommonSubset:
         if self._broadcasts[proposer].payload is None:
             self.context.step.events.append(Missing(self.context.round, proposer))
         if len(self.lacking) + len(self._chosen) == self.context.quorums.quorum:
+            self._quorum_chosen = True
+            self._start_grace_once()
+            self._reject_the_rest()
+
+    def _start_grace_once(self) -> None:
+        if not self._quorum_in:
             self._quorum_in = True
             self.context.step.events.append(QuorumIn(self.context.round))
+
+    def _reject_the_rest(self) -> None:
+        if self._closed and self._quorum_chosen:
+            for proposer in self.uncommitted:
+                self._agreements[proposer].reject()

@@ -23,4 +23,5 @@ class Quorums:
 
 
 def node_names(nodes: Iterable[int]) -> str:
-    return ", ".join(f"node{node}" for node in sorted(nodes))
+    names = [f"node{node}" for node in sorted(nodes)]
+    return ", ".join(names[:10]) + f" and {len(names) - 10} more" * (len(names) > 10)

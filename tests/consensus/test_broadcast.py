@@ -173,6 +173,17 @@ def test_nobody_is_voted_against_before_a_quorum_is_accepted():
         assert node.sent(BVal) == node.events(QuorumIn) == []
         node.hear(FIVE, Ready(1, proposer, bytes(32)))
         node.hear(FIVE, Term(1, proposer, 1))
+    assert {vote for _, vote in node.sent(BVal)} == {BVal(1, 0, 0, 0), BVal(1, 6, 0, 0)}
+
+
+def test_the_grace_starts_when_a_quorum_has_committed_and_votes_wait_for_both():
+    node = Participant()
+    for proposer in FIVE:
+        node.hear(FIVE, Ready(1, proposer, bytes(32)))
+    assert node.events(QuorumIn) == [QuorumIn(1)]
+    for proposer in FIVE:
+        node.hear(FIVE, Term(1, proposer, 1))
+    assert node.sent(BVal) == []
     node.subset.close()
     assert {vote for _, vote in node.sent(BVal)} == {BVal(1, 0, 0, 0), BVal(1, 6, 0, 0)}
 
