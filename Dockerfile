@@ -9,6 +9,7 @@ RUN python -m venv /opt/dflc
 ARG TORCH_INDEX
 RUN /opt/dflc/bin/pip install --no-cache-dir ${TORCH_INDEX:+--index-url "$TORCH_INDEX"} torch torchvision
 COPY pyproject.toml README.md /source/
+COPY deploy /source/deploy
 COPY dflc_node /source/dflc_node
 COPY fusion_models /source/fusion_models
 RUN /opt/dflc/bin/pip install --no-cache-dir /source

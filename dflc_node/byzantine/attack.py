@@ -7,12 +7,14 @@ from importlib import import_module
 from typing import NamedTuple
 
 from dflc_node.aggregation.layout import Float32s
+from dflc_node.byzantine import record
 from dflc_node.byzantine.catalogue import KINDS, Flag, Kind
 from dflc_node.byzantine.eavesdropping import overhear
 from dflc_node.ledger.genesis import Genesis
 from dflc_node.ledger.payload import Payloads
 from dflc_node.ledger.state import State
 from dflc_node.node.conduct import Conduct, Insider, Send
+from dflc_node.node.home import Home
 from dflc_node.tasks.task import Examples
 from dflc_node.wire.blobs import Blob, MakeBlob
 from dflc_node.wire.messages import Message
@@ -85,8 +87,12 @@ class Attack(Conduct):
 
 class Stack(Conduct):
     def __init__(self, flags: Sequence[Flag], kinds: Mapping[str, Kind] = KINDS) -> None:
-        ordered = sorted(flags, key=lambda flag: list(kinds).index(flag.name))
-        self.attacks = [_build(kinds[flag.name], flag) for flag in ordered]
+        self._flags = sorted(flags, key=lambda flag: list(kinds).index(flag.name))
+        self.attacks = [_build(kinds[flag.name], flag) for flag in self._flags]
+
+    def starting(self, home: Home, next_round: int) -> None:
+        if self._flags:
+            record.add(home.path, home.index, self._flags, next_round)
 
     def cast(self, role: Role) -> None:
         for attack in self.attacks:

@@ -1,4 +1,4 @@
-"""init, run, up and demo."""
+"""init, run, up, demo and report."""
 
 import shlex
 from pathlib import Path
@@ -114,3 +114,20 @@ def demo(
     if status := View(cluster).watch():
         raise Exit(status)
     print(*demo.summary(folder, cluster), sep="\n")
+
+
+@app.command()
+def report(
+    folder: Annotated[Path, Argument(metavar="DIR", help="A cluster's folder, or one home.")],
+    out: Annotated[
+        Path | None, Option(dir_okay=False, metavar="FILE", help="Default: DIR/report.html.")
+    ] = None,
+) -> None:
+    """Write one HTML page of plots: metrics, trust, weights, subsets and time by phase.
+
+    Example: dflc report dflc-demo
+    """
+    from dflc_node.lab.report import page
+
+    page.write(folder, target := out or folder / "report.html")
+    print(f"Wrote {target}")

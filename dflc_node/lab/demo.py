@@ -76,6 +76,7 @@ def summary(folder: Path, cluster: Cluster) -> Iterator[str]:
         "dflc" if shutil.which("dflc") else os.path.relpath(Path(sys.executable).with_name("dflc"))
     )
     yield "  " + shlex.join([command, "verify", str(model), "--genesis", str(folder / GENESIS)])
+    yield "For a page of plots:\n  " + shlex.join([command, "report", str(folder)])
 
 
 def _history(home: Path) -> list[dict[str, Any]]:

@@ -9,6 +9,7 @@ from dflc_node.ledger.genesis import Genesis
 from dflc_node.ledger.payload import Payloads
 from dflc_node.ledger.state import State
 from dflc_node.network.mesh import Mesh
+from dflc_node.node.home import Home
 from dflc_node.node.replica import Replica
 from dflc_node.tasks.task import Examples
 from dflc_node.wire.blobs import Blob
@@ -28,8 +29,11 @@ class Insider(NamedTuple):
 
 
 class Conduct:
+    def starting(self, home: Home, next_round: int) -> None:
+        """The home is this process's from now on."""
+
     def outbox(self, node: Insider, send: Send) -> Send:
-        """Called once, first. What it returns gets every message that leaves the node."""
+        """Called once. What it returns gets every message that leaves the node."""
         return send
 
     def heard(self, message: Message) -> None:

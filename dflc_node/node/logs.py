@@ -2,8 +2,10 @@
 
 import json
 import logging
+import sys
 from datetime import UTC, datetime
 
+from dflc_node.errors import DflcError
 from dflc_node.node.settings import Local
 
 
@@ -27,3 +29,12 @@ def start_logging(local: Local, node: int) -> None:
     logging.basicConfig(handlers=[handler])
     logging.captureWarnings(local.log_format == "json")
     logging.getLogger("dflc_node").setLevel(local.log_level.upper())
+
+
+def log_failure(local: Local, error: DflcError) -> int:
+    """Write the line that ends a node, and return its exit status."""
+    if local.log_format == "json":
+        logging.getLogger(__name__).critical("%s", error)
+    else:
+        print(f"dflc: {error}", file=sys.stderr)
+    return error.exit_status

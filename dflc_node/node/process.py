@@ -21,7 +21,7 @@ from dflc_node.node.conduct import Conduct
 from dflc_node.node.daemon import Node
 from dflc_node.node.forks import detach_forks
 from dflc_node.node.home import Home
-from dflc_node.node.logs import start_logging
+from dflc_node.node.logs import log_failure, start_logging
 from dflc_node.node.machine import crowding, share_cores
 from dflc_node.node.runner import TaskRunner
 from dflc_node.node.settings import Local
@@ -46,6 +46,21 @@ def run_node(
     start_logging(local, home.index)
     _prepare_process()
     share_cores(crowding(local, home.index))
+    try:
+        return _serve(home, local, conduct, rounds, recover=recover, supervised=supervised)
+    except DflcError as error:
+        return log_failure(local, error)
+
+
+def _serve(
+    home: Home,
+    local: Local,
+    conduct: Conduct,
+    rounds: int | None,
+    *,
+    recover: bool,
+    supervised: bool,
+) -> int:
     with home.locked():
         listen = Address.parse(local.listen or local.peers[home.index])
         peers = bind(listen, "listen" if local.listen else "peers")
@@ -58,6 +73,7 @@ def run_node(
         with disk_errors(home.path):
             disk = Disk(home.path, home.genesis, local.keep_every, recover=recover)
         runner = TaskRunner(home, local)
+        conduct.starting(home, disk.ledger.height + 1)
         log.info("node%d starts after round %d, on %s", home.index, disk.ledger.height, listen)
 
         async def main() -> int:
@@ -70,10 +86,7 @@ def run_node(
         try:
             status = uvloop.run(main())
         except DflcError as error:
-            if not runner.busy:
-                raise
-            print(f"dflc: {error}", file=sys.stderr)
-            status = error.exit_status
+            status = log_failure(local, error)
     for number in STOP_SIGNALS:  # too late to change the outcome
         signal.signal(number, signal.SIG_IGN)
     if runner.busy:

@@ -1,0 +1,117 @@
+"""The report's plots, as SVG. Long runs are drawn as means over equal spans of rounds."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import LinearSegmentedColormap
+from matplotlib.ticker import MaxNLocator
+from numpy.typing import ArrayLike, NDArray
+
+from dflc_node.lab.canvas import COLOURS, RED, canvas, render
+from dflc_node.lab.report.history import History
+
+POINTS, PANELS = 500, 12
+_SIZE = 5.4, 2.9
+_SUBSETS = LinearSegmentedColormap.from_list("", [RED, "#e8e8e8", COLOURS[0]])
+
+
+def plots(history: History) -> Iterator[tuple[str, bytes]]:
+    """Each with its title. Metrics that end in the same word share a plot."""
+    families = defaultdict(list)
+    for name in history.metrics:
+        families[name.rpartition("_")[2]].append(name)
+    for family, names in list(families.items())[:PANELS]:
+        title = family if len(names) > 1 else names[0]
+        yield f"{title} of the agreed model", _metrics(history, title, names[: len(COLOURS)])
+    yield "Trust by node", _by_node(history, "trust", [line.trust for line in history.lines])
+    yield "Weight by node", _by_node(history, "weight", [line.weights for line in history.lines])
+    yield "Who was in each subset", _subsets(history)
+    if history.seconds:
+        yield "Time by phase, as the mean of the honest nodes", _phases(history)
+
+
+def _metrics(history: History, title: str, names: list[str]) -> bytes:
+    with canvas(1, 1, _SIZE) as (axes,):
+        for name in names:
+            rounds, values = _means(history.metrics[name])
+            axes.plot(rounds, values, marker=_marker(rounds), label=_shown(name))
+        return _finish(axes, _shown(title))
+
+
+def _by_node(history: History, name: str, rows: list[list[float]]) -> bytes:
+    rounds, table = _thinned([line.round for line in history.lines]), _thinned(rows)
+    with canvas(1, 1, _SIZE) as (axes,):
+        for node, values in enumerate(table.T):
+            named, lying = len(history.nodes) <= len(COLOURS), node in history.byzantine
+            style: dict[str, Any] = {
+                "label": _name(history, node) if named else "Byzantine" if lying else "honest",
+                "color": RED if lying else COLOURS[node * named],
+                "linestyle": ("--", ":", "-.")[node % 3 * named] if lying else "-",
+                "linewidth": 1.8 if named else 0.7,
+            }
+            axes.plot(rounds, values, marker=_marker(rounds), **style)
+        axes.set_ylim(-0.03 * table.max(), 1.05 * table.max() or 1)
+        return _finish(axes, name)
+
+
+def _subsets(history: History) -> bytes:
+    table = np.zeros((len(history.lines), len(history.nodes)), np.float32)
+    for row, line in zip(table, history.lines, strict=True):
+        row[line.subset], row[line.excluded] = 1, -1
+    with canvas(1, 1, (_SIZE[0], max(_SIZE[1], len(history.nodes) / 6))) as (axes,):
+        extent = 0.5, len(table) + 0.5, len(history.nodes) - 0.5, -0.5
+        style: dict[str, Any] = {"aspect": "auto", "interpolation": "none", "vmin": -1, "vmax": 1}
+        axes.imshow(_thinned(table).T, _SUBSETS, extent=extent, **style)
+        axes.set_yticks(history.nodes, [_name(history, node) for node in history.nodes])
+        for node in history.byzantine:
+            axes.get_yticklabels()[node].set_color(RED)
+        axes.hlines(np.add(history.nodes, 0.5), *extent[:2], "white")
+        for label, value in (("in", 1.0), ("absent", 0.5), ("excluded", 0.0)):
+            axes.plot([], "s", color=_SUBSETS(value), label=label)
+        axes.grid(visible=False)
+        return _finish(axes, "node")
+
+
+def _phases(history: History) -> bytes:
+    with canvas(1, 1, _SIZE) as (axes,):
+        below: ArrayLike = 0
+        timed = set.intersection(*map(set, history.seconds.values()))
+        for phase, by_round in history.seconds.items():
+            rounds, seconds = _means({round: by_round[round] for round in timed})
+            width = 0.9 * max(len(timed) / POINTS, 1)
+            axes.bar(rounds, seconds, width, below, label=_shown(phase))
+            below = below + seconds
+        return _finish(axes, "seconds")
+
+
+def _finish(axes: Axes, measure: str) -> bytes:
+    axes.set(xlabel="round", ylabel=measure)
+    axes.xaxis.set_major_locator(MaxNLocator(7, integer=True, min_n_ticks=1))
+    return render([axes], "svg")
+
+
+def _means(by_round: dict[int, list[float]]) -> tuple[NDArray[Any], NDArray[Any]]:
+    rounds = sorted(by_round)
+    return _thinned(rounds), _thinned([fmean(by_round[round]) for round in rounds])
+
+
+def _thinned(rows: ArrayLike) -> NDArray[Any]:
+    table = np.asarray(rows)
+    return np.array([span.mean(axis=0) for span in np.array_split(table, min(len(table), POINTS))])
+
+
+def _marker(rounds: NDArray[Any]) -> str:
+    return "." if len(rounds) <= 30 else ""
+
+
+def _name(history: History, node: int) -> str:
+    return f"node{node}" + " (Byzantine)" * (node in history.byzantine)
+
+
+def _shown(text: str) -> str:
+    """XML takes no control characters, and a legend skips what starts with an underscore."""
+    return "".join(filter(str.isprintable, text))[:40].lstrip("_")
