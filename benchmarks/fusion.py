@@ -1,4 +1,4 @@
-"""The paper's tables, and the networks against the Bayes limit. Name the parts to run."""
+"""The networks against the Bayes limit, and their speed. Name the parts to run."""
 
 import sys
 from itertools import product
@@ -10,14 +10,8 @@ import torch
 
 from fusion_models import (
     Bayes,
-    DawidSkene,
-    HardIsolation,
     Majority,
-    MessagePassing,
-    Mixture,
     Model,
-    SoftIsolation,
-    equilibrium,
     generate,
     score,
     table_rows,
@@ -31,35 +25,6 @@ def error(rule, windows):
 
 def show(*cells):
     print("|", " | ".join(c if isinstance(c, str) else f"{c:.3g}" for c in cells), "|", flush=True)
-
-
-def rules():
-    """Thresholds are chosen on other windows than they are measured on."""
-    show("m", "row", "Maj", "HardIS", "SoftIS", "OPT", "Dawid-Skene", "message passing")
-    for m in (4, 10):
-        for name, row in table_rows(20, m).items():
-            rare = not name.startswith("alpha")
-            tuning, test = generate(row, 40_000, 0), generate(row, 200_000 if rare else 50_000, 1)
-            hard = min(
-                map(HardIsolation, np.arange(1, m // 2 + 1) / m), key=lambda r: error(r, tuning)
-            )
-            soft = SoftIsolation(row)
-            game = equilibrium(
-                row, (60_000 if m == 4 else 15_000) if rare else 160_000 // m**2 * 4, 1
-            )
-            few = generate(row, 20_000, 1)
-            others = error(DawidSkene(), few), error(MessagePassing(row), few)
-            show(m, name, *(error(r, test) for r in (Majority(), hard, soft)), game.error, *others)
-
-
-def recipe():
-    """The paper's network and recipe on 160 windows of each row: P_e / BER on 5,000 new ones."""
-    for m, protocol in product((4, 10), ({}, {"identities": "fixed", "noise_free": True})):
-        rows = table_rows(20, m, **protocol)
-        model = train("paper", Mixture(scenarios=tuple(rows.values())), samples=160)
-        tests = (generate(row, 5000, 1) for row in rows.values())
-        scores = (score(model.probabilities(test.reports), test.states) for test in tests)
-        show(m, str(protocol), *(f"{s.p_e.value:.3g} / {s.ber.value:.3g}" for s in scores))
 
 
 def networks():
@@ -96,5 +61,5 @@ def speed():
 
 
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ("rules", "recipe", "networks", "speed"):
+    for part in sys.argv[1:] or ("networks", "speed"):
         globals()[part]()

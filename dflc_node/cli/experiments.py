@@ -1,18 +1,23 @@
-"""simulate and bench."""
+"""simulate, bench and reproduce."""
 
+import signal
+import sys
 from collections.abc import Iterable, Sequence
 from itertools import product
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option, Typer
+from typer import Argument, Option, Typer
 
 from dflc_node.cli import options
 from dflc_node.errors import UsageError
+from dflc_node.lab.reproduce import catalogue
 from dflc_node.wire.quorums import MAX_NODES
 
 app = Typer()
 
+Jobs = Annotated[int, Option(min=0, metavar="J", help="Processes. Default: one a core.")]
+_EXPERIMENTS = "\b\nExperiments, with their paper:\n  " + "\n  ".join(catalogue.describe())
 _NAMES = """\b
 Rules: d2ts, d2ts-paper, mean, multi-krum, median, trimmed-mean; and the baselines d-fedavg,
   balance[:gamma=0.3,kappa=1,alpha=0.5], centralised and oracle.
@@ -41,7 +46,7 @@ def simulate(
         list[str] | None, Option(metavar="I:KEY=VALUE", help="A local setting for node I alone.")
     ] = None,
     every: Annotated[int, Option(min=0, metavar="K", help="Also evaluate every K rounds.")] = 0,
-    jobs: Annotated[int, Option(min=0, metavar="J", help="Processes. Default: one a core.")] = 0,
+    jobs: Jobs = 0,
     out: Annotated[Path | None, Option(metavar="FILE.csv", help="A row for each run.")] = None,
 ) -> None:
     """Run N nodes in one process, for every combination of the choices given.
@@ -75,6 +80,7 @@ def simulate(
     common = Trial(
         task or "vision", settings, rounds=rounds, attackers=attackers, every=every, sites=sites
     )
+    _tidy_up_on_sigterm()
     watch(sweep.grid(common, axes), jobs, out)
 
 
@@ -104,6 +110,7 @@ def bench(
         raise UsageError(f"--nodes takes 1 to {MAX_NODES}")
     from dflc_node.lab import bench, figures, floor
 
+    _tidy_up_on_sigterm()
     speeds = floor.Speeds.measure(folder)
     for count, size in product(counts, _items(megabytes, "0.25,11.8")):
         found = bench.measure(
@@ -111,6 +118,41 @@ def bench(
         )
         least = speeds.floor(count, found.model, found.payload)
         print((figures.as_json if as_json else figures.as_text)(found, least), flush=True)
+
+
+@app.command(epilog=_EXPERIMENTS, no_args_is_help=True)
+def reproduce(
+    names: Annotated[
+        list[str], Argument(metavar="NAME...", help="Experiments, or fusion, dfl-c or all.")
+    ],
+    quick: Annotated[bool, Option("--quick", help="A few points each, in minutes.")] = False,
+    full: Annotated[bool, Option("--full", help="The papers' own scale, for a GPU.")] = False,
+    assignments: options.Assignments = None,
+    jobs: Jobs = 0,
+    out: Annotated[
+        Path | None, Option(file_okay=False, metavar="DIR", help="Default: dflc-results/SCALE.")
+    ] = None,
+) -> None:
+    """Run the papers' experiments, each into NAME.csv and NAME.png. Run it again to resume.
+
+    --set reaches the experiments that learn from images, as in site.data=FOLDER.
+
+    Example: dflc reproduce table-1 t-acs --quick
+    """
+    if quick and full:
+        raise UsageError("give only one of --quick and --full")
+    chosen = catalogue.chosen(names)
+    from dflc_node.lab.reproduce import runner
+    from dflc_node.lab.reproduce.experiment import Scale
+
+    scale = Scale("quick" if quick else "full" if full else "standard", tuple(assignments or ()))
+    _tidy_up_on_sigterm()
+    for path in runner.reproduce(chosen, scale, out or Path("dflc-results", scale.name), jobs):
+        print(f"Wrote {path} and {path.stem}.png", flush=True)
+
+
+def _tidy_up_on_sigterm() -> None:
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
 
 
 def _items(given: Iterable[str] | None, default: str) -> list[str]:

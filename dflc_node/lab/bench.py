@@ -15,7 +15,6 @@ from dflc_node.lab.cluster import Cluster, NodeProcess, free_ports
 from dflc_node.ledger.payload import Payloads
 from dflc_node.node.founding import Plan, addresses_for, found
 
-WARM_UP = 3  # rounds
 _POLL = 0.1  # seconds
 
 
@@ -40,6 +39,7 @@ def measure(
     settings: Sequence[str] = (),
     *,
     rounds: int = 10,
+    warm_up: int = 3,
     folder: Path | None = None,
     byzantine: Mapping[int, Sequence[str]] = {},
 ) -> Measured:
@@ -50,9 +50,9 @@ def measure(
         genesis = found(Path(name), plan, addresses_for(nodes, None, port))
         with Cluster(Path(name), None, byzantine) as cluster:
             honest, lines = cluster.honest, list[dict[str, Any]]()
-            _follow(cluster, lines, WARM_UP)
+            _follow(cluster, lines, warm_up)
             before = [_counters(port, node) for node in honest]
-            first = len(lines) + 1
+            first = len(lines)
             _follow(cluster, lines, first + rounds)
             after = [_counters(port, node) for node in honest]
             memory = max(map(_peak_memory, honest))
@@ -66,8 +66,10 @@ def measure(
         model=genesis.layout.nbytes,
         payload=Payloads(genesis).codec.nbytes,
         seconds=(timed[-1]["time"] - timed[0]["time"]) / (timed[-1]["round"] - timed[0]["round"]),
-        included=fmean(node.index in line["subset"] for line in timed for node in honest),
-        phases={phase: fmean(t["seconds"][phase] for t in timed) for phase in timed[0]["seconds"]},
+        included=fmean(node.index in line["subset"] for line in timed[1:] for node in honest),
+        phases={
+            phase: fmean(t["seconds"][phase] for t in timed[1:]) for phase in timed[0]["seconds"]
+        },
         cpu={name.split()[1]: rates[name] for name in rates if name.startswith("dflc_cpu_")},
         sent=rates["dflc_sent_bytes_total"],
         written=rates["dflc_written_bytes_total"],

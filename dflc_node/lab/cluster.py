@@ -79,7 +79,7 @@ class NodeProcess:
     def read_log(self) -> None:
         lines = "\n".join(map(_as_text, self._log.read())).splitlines()
         for line in lines:
-            self.last_words = line.removeprefix("dflc: ")
+            self.last_words = line.removeprefix("dflc: ").removeprefix("- - CRITICAL ")
             self.started |= " starts after round " in line
             if alarm := _ALARM.match(line):
                 self._alarms.append(alarm[1])

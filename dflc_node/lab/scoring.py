@@ -37,15 +37,15 @@ class Contest:
         window = self._window or (self._model.window_for(4) if self._model else 4)
         if sensors * window * windows > MAX_REPORTS:
             raise FusionError(f"that makes over {MAX_REPORTS:,} reports; ask for fewer --windows")
-        results = {}
-        for text in self._scenarios or ["table"]:
-            for name, law in sets.parse(text, sensors, window).items():
-                reports, states, _ = fusion_models.generate(law, windows, seed)
-                rules = self._rules(partial(_same, law))
-                results[name] = found = choosing.compare(rules, reports, states, law)
-                if "bayes" in found and any(s.identities == "fixed" for s in law.parts()[0]):
-                    found["bayes, not knowing who lies"] = found.pop("bayes")
-        return results
+        laws = (sets.parse(text, sensors, window) for text in self._scenarios or ["table"])
+        return {name: self._on(law, windows, seed) for each in laws for name, law in each.items()}
+
+    def _on(self, law: Law, windows: int, seed: int) -> dict[str, Scores]:
+        reports, states, _ = fusion_models.generate(law, windows, seed)
+        found = choosing.compare(self._rules(lambda: law), reports, states, law)
+        if "bayes" in found and any(s.identities == "fixed" for s in law.parts()[0]):
+            found["bayes, not knowing who lies"] = found.pop("bayes")
+        return found
 
     def on_file(self, path: Path) -> Results:
         file = fusion_models.read_reports(path)
@@ -65,10 +65,6 @@ class Contest:
     def _rules(self, law: Callable[[], Law]) -> dict[str, Rule]:
         rules: dict[str, Rule] = {"model": self._model} if self._model else {}
         return rules | {name.lower(): choosing.rule_named(name, law) for name in self._names}
-
-
-def _same(law: Law) -> Law:
-    return law
 
 
 def as_tree(results: Results) -> object:

@@ -5,7 +5,6 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
 from statistics import fmean
-from typing import Any
 
 import numpy as np
 from msgspec import structs
@@ -16,6 +15,7 @@ from dflc_node.byzantine.crafted import Crafted
 from dflc_node.lab.simulation import schemes
 from dflc_node.lab.simulation.adaptive import Adaptive
 from dflc_node.lab.simulation.trial import AGREED, ATTACKS, Trial
+from dflc_node.lab.tables import Row
 from dflc_node.ledger.genesis import Charter, Genesis, Identity
 from dflc_node.ledger.state import State
 from dflc_node.node import settings
@@ -25,8 +25,6 @@ from dflc_node.tasks.task import Site, Task, Turn
 from dflc_node.wire.blobs import Blob, in_memory
 from dflc_node.wire.messages import Proof
 from dflc_node.wire.signing import Signer
-
-Row = dict[str, Any]
 
 
 @cache

@@ -5,13 +5,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from statistics import fmean
 
-from rich.console import Console
-from rich.progress import track
-
+from dflc_node.lab.outputs import claim
+from dflc_node.lab.progress import tracked
 from dflc_node.lab.simulation import sweep
-from dflc_node.lab.simulation.run import Row
 from dflc_node.lab.simulation.trial import Trial
-from dflc_node.lab.tables import print_table
+from dflc_node.lab.tables import Row, print_table, write_csv
 
 _UNSHOWN = ("seed", "round", "model", "distance", "attackers_weight", "least_honest_trust")
 
@@ -19,16 +17,13 @@ _UNSHOWN = ("seed", "round", "model", "distance", "attackers_weight", "least_hon
 def watch(trials: Sequence[Trial], jobs: int, out: Path | None) -> None:
     """What has finished is written even if the sweep is stopped."""
     if out:
-        sweep.check_target(out)
+        claim(out, ",".join(sweep.AXES).encode(), "from a sweep")
     runs: list[list[Row]] = []
-    progress = Console(stderr=True)
     try:
-        finished = sweep.compared(trials, jobs)
-        quiet = not progress.is_terminal
-        runs.extend(track(finished, "Simulating", len(trials), console=progress, disable=quiet))
+        runs.extend(tracked(sweep.compared(trials, jobs), "Simulating", len(trials)))
     finally:
         if out and runs:
-            sweep.write(out, (row for rows in runs for row in rows))
+            write_csv(out, (row for rows in runs for row in rows))
     _print_means([rows[-1] for rows in runs])
 
 
