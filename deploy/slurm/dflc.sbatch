@@ -27,6 +27,9 @@ if [ ! -d "$folder/node$((SLURM_NTASKS - 1))" ] || [ -d "$folder/node$SLURM_NTAS
     exit 2
 fi
 
+# srun does not inherit this, and both steps below must lay out their tasks alike.
+export SRUN_CPUS_PER_TASK=${SLURM_CPUS_PER_TASK:-1}
+
 # Two ports for each task, in a range that differs between jobs that may share a host.
 port=${BASE_PORT:-$((10000 + SLURM_JOB_ID % 80 * 256))}
 peers='' targets=''
@@ -44,10 +47,10 @@ sed -i "s/- targets: .*/- targets: [${targets%,}]/" "$folder/prometheus.yml"
 trap 'scontrol requeue "$SLURM_JOB_ID"' USR1
 
 # A task that fails leaves the others running, as they can do without a third.
-srun --label --kill-on-bad-exit=0 --wait=0 --cpus-per-task="${SLURM_CPUS_PER_TASK:-1}" bash -c '
+srun --label --kill-on-bad-exit=0 --wait=0 bash -c '
     own=$(cut -d, -f$((SLURM_PROCID + 1)) <<<"$DFLC_PEERS")
     export DFLC_HTTP_HOST=$(tr -d "[]" <<<"${own%:*}") DFLC_HTTP_PORT=$((${own##*:} + 1))
-    export DFLC_THREADS=${DFLC_THREADS:-${SLURM_CPUS_PER_TASK:-1}}
+    export DFLC_THREADS=${DFLC_THREADS:-$SRUN_CPUS_PER_TASK}
     flags=()
     for flag in ${BYZANTINE:-}; do
         [ "${flag%%=*}" = "$SLURM_PROCID" ] && flags+=(--byzantine "${flag#*=}")

@@ -35,7 +35,7 @@ from dflc_node.node.exchange import (
     hash_of,
 )
 from dflc_node.node.founding import Plan, new_folder
-from dflc_node.node.home import BASE, SETTINGS, Home
+from dflc_node.node.home import BASE, PRIVATE, SETTINGS, Home
 from dflc_node.node.keys import Keys
 from dflc_node.node.settings import Tree, local_only
 from dflc_node.storage import files
@@ -73,6 +73,7 @@ def commit(home: Path, exchange: Exchange, index: int, source: Home | None) -> P
                 box=secrets.token_hex(32),
                 polynomial=tuple(polynomial),
             ).write(draft)
+        home.chmod(PRIVATE)
     own = Secrets.read(home)
     if (own.index, own.proposal) != (index, proposal):
         raise UsageError(f"{home} is node{own.index} of another plan or index; use a new folder")

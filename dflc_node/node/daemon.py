@@ -288,7 +288,7 @@ class Node:
 
     async def _aggregate(self, before: Snapshot, payloads: dict[int, Blob]) -> None:
         decided, self._aggregating = monotonic(), True
-        agreeing = decided - (self._trainer.proposed_at or self._waiting.began)
+        agreeing = decided - (self._trainer.proposed_at or decided)
         if self._disk.syncer.quick and sum(map(len, payloads.values())) <= TRIVIAL:
             after = self._metrics.on_loop("aggregate", partial(self._step, before, payloads))
         else:

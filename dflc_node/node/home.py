@@ -24,6 +24,7 @@ from dflc_node.wire.blobs import Blob
 
 GENESIS, SETTINGS, ROUNDS, LOCK = "genesis.json", "node.toml", "rounds.jsonl", "lock"
 BASE, CODE = "frozen.bin", "task"
+PRIVATE = 0o700  # models and updates can give away data, and a cluster's disks are often shared
 
 
 def read_genesis(path: Path) -> Genesis:
@@ -46,7 +47,7 @@ class Home:
     def create(
         cls, path: Path, genesis: Genesis, keys: Keys, local: Local, model: Blob, base: Blob | None
     ) -> Self:
-        path.mkdir(exist_ok=True)
+        path.mkdir(PRIVATE, exist_ok=True)
         if source := Source.parse(local.task):
             for name, code in source.files().items():
                 (path / CODE / name).parent.mkdir(parents=True, exist_ok=True)

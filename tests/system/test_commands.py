@@ -32,6 +32,7 @@ from tests.system.harness import DFLC, dflc, one_line
         ("init new --nodes 4 --task visoin", "no task 'visoin'"),
         ("init new --nodes 4 --set codec=int4", "'int8' or 'int16'"),
         ("init new --nodes 4 --set task.megabytes=1", "no setting 'task.megabytes'"),
+        ("report cluster0", "holds no finished round"),
         ("verify cluster0/genesis.json", "add --genesis"),
     ],
 )
@@ -90,6 +91,14 @@ def test_stopping_up_leaves_no_process_behind(cluster, number, status):
 
     assert number == signal.SIGKILL or all(map(gone, children))
     nodes.wait(lambda: all(map(gone, children)), "the nodes to stop")
+
+
+def test_the_error_that_ends_a_node_is_json_if_its_log_is(cluster):
+    nodes = cluster(1, "log_format=json")
+    with socket.create_server(("127.0.0.1", nodes.port)):
+        record = json.loads(dflc("run", nodes.home(0)).stderr)
+        assert record["level"] == "critical"
+        assert dflc("up", nodes.folder).stderr == f"dflc: node0: {record['message']}\n"
 
 
 def test_help_lists_every_behaviour():
