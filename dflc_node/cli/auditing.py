@@ -51,7 +51,7 @@ def export(
         int | None, Option(min=0, metavar="R", help="An earlier round that `keep_every` kept.")
     ] = None,
 ) -> None:
-    """Write the last final model, with its certificate in the metadata.
+    """Write the last final model, with its certificate.
 
     Example: dflc export cluster/node0 model.safetensors
     """
@@ -70,7 +70,7 @@ def verify(
         Option(metavar="FILE", help="The cluster's genesis.json, from a trusted source."),
     ] = None,
 ) -> None:
-    """Check a home's whole ledger, or an exported model, against the members' signatures.
+    """Check the signatures on a home's ledger, or on an export.
 
     Example: dflc verify model.safetensors --genesis cluster/genesis.json
     """

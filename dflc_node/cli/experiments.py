@@ -49,8 +49,9 @@ def simulate(
     jobs: Jobs = 0,
     out: Annotated[Path | None, Option(metavar="FILE.csv", help="A row for each run.")] = None,
 ) -> None:
-    """Run N nodes in one process, for every combination of the choices given.
+    """Try rules against attacks, with N nodes in one process.
 
+    It runs every combination of the choices given.
     --nodes, --rule, --attack, --partition, --missing and --seeds take lists, or may be repeated.
     Without --task it trains the vision task's mlp.
 
@@ -101,7 +102,7 @@ def bench(
     ] = None,
     as_json: Annotated[bool, Option("--json", help="Print a JSON object for each run.")] = False,
 ) -> None:
-    """Time rounds of real processes on the synthetic task, beside this machine's floor.
+    """Time real rounds, beside this machine's floor. It uses the synthetic task.
 
     Example: dflc bench --nodes 4,7 --megabytes 45 --dir /dev/shm
     """
@@ -123,7 +124,7 @@ def bench(
 @app.command(epilog=_EXPERIMENTS, no_args_is_help=True)
 def reproduce(
     names: Annotated[
-        list[str], Argument(metavar="NAME...", help="Experiments, or fusion, dfl-c or all.")
+        list[str], Argument(metavar="NAME", help="Experiments, or fusion, dfl-c or all.")
     ],
     quick: Annotated[bool, Option("--quick", help="A few points each, in minutes.")] = False,
     full: Annotated[bool, Option("--full", help="The papers' own scale, for a GPU.")] = False,

@@ -12,7 +12,7 @@ from typer import Argument, Option, Typer
 
 from dflc_node.errors import UsageError
 
-app = Typer(help="Tell the true state from the reports of sensors, some of which lie.")
+app = Typer(help="Tell the true state from sensors, some of which lie.")
 
 _SCENARIOS = """\b
 A scenario is alpha=A, k=K or below=H, or one of the sets table, training and global. Add any of

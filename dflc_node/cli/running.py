@@ -123,7 +123,7 @@ def report(
         Path | None, Option(dir_okay=False, metavar="FILE", help="Default: DIR/report.html.")
     ] = None,
 ) -> None:
-    """Write one HTML page of plots: metrics, trust, weights, subsets and time by phase.
+    """Write one HTML page about a run. It plots metrics, trust, weights, subsets and time by phase.
 
     Example: dflc report dflc-demo
     """

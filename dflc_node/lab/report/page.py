@@ -26,6 +26,7 @@ figcaption {{ font-weight: 600; overflow-wrap: anywhere }}
 img {{ width: 100% }}
 table {{ border-collapse: collapse; display: block; overflow-x: auto }}
 th, td {{ text-align: left; padding: .2rem 1.5rem .2rem 0; border-bottom: 1px solid #ddd }}
+th {{ white-space: nowrap }}
 .bad {{ color: {RED} }}
 </style>
 """

@@ -2,6 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import partial
+from itertools import cycle
 from statistics import fmean
 from typing import Any
 
@@ -38,22 +40,24 @@ def _metrics(history: History, title: str, names: list[str]) -> bytes:
     with canvas(1, 1, _SIZE) as (axes,):
         for name in names:
             rounds, values = _means(history.metrics[name])
-            axes.plot(rounds, values, marker=_marker(rounds), label=_shown(name))
+            axes.plot(rounds, values, marker="." * (len(rounds) <= 30), label=_shown(name))
         return _finish(axes, _shown(title))
 
 
 def _by_node(history: History, name: str, rows: list[list[float]]) -> bytes:
     rounds, table = _thinned([line.round for line in history.lines]), _thinned(rows)
+    honest = sorted({*history.nodes} - history.byzantine)
     with canvas(1, 1, _SIZE) as (axes,):
-        for node, values in enumerate(table.T):
-            named, lying = len(history.nodes) <= len(COLOURS), node in history.byzantine
-            style: dict[str, Any] = {
-                "label": _name(history, node) if named else "Byzantine" if lying else "honest",
-                "color": RED if lying else COLOURS[node * named],
-                "linestyle": ("--", ":", "-.")[node % 3 * named] if lying else "-",
-                "linewidth": 1.8 if named else 0.7,
-            }
-            axes.plot(rounds, values, marker=_marker(rounds), **style)
+        plot = partial(axes.plot, rounds, marker="o" * (len(rounds) == 1))
+        if len(history.nodes) > len(COLOURS):
+            plot(table[:, honest], color=COLOURS[0], lw=0.7, label="honest")
+            plot(table[:, sorted(history.byzantine)], color=RED, lw=0.7, label="Byzantine")
+        else:
+            # Each is thinner than the last, so that equal ones all show.
+            for node, width in zip(honest, np.geomspace(5, 1.2, len(honest)), strict=True):
+                plot(table[:, node], color=COLOURS[node], lw=width, label=_name(history, node))
+            for node, dashes in zip(sorted(history.byzantine), cycle(("--", ":", "-."))):
+                plot(table[:, node], color=RED, ls=dashes, lw=2, label=_name(history, node))
         axes.set_ylim(-0.03 * table.max(), 1.05 * table.max() or 1)
         return _finish(axes, name)
 
@@ -102,10 +106,6 @@ def _means(by_round: dict[int, list[float]]) -> tuple[NDArray[Any], NDArray[Any]
 def _thinned(rows: ArrayLike) -> NDArray[Any]:
     table = np.asarray(rows)
     return np.array([span.mean(axis=0) for span in np.array_split(table, min(len(table), POINTS))])
-
-
-def _marker(rounds: NDArray[Any]) -> str:
-    return "." if len(rounds) <= 30 else ""
 
 
 def _name(history: History, node: int) -> str:
