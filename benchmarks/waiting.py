@@ -1,4 +1,4 @@
-"""How well waiting includes slower nodes. Arguments: any of spread, slow and long."""
+"""How well waiting includes slower nodes. Arguments: slow, long or both."""
 
 import ctypes
 import os
@@ -8,16 +8,6 @@ import threading
 import time
 
 from benchmarks.rounds import cluster, timed
-
-
-def spread():
-    """Training times drawn from U(T, 1.5 T), with T = 1 s."""
-    for count, policy in ((4, "adaptive"), (7, "adaptive"), (7, "synchronized"), (7, "none")):
-        with cluster(count, "site.seconds=1", "site.spread=0.5", f"waiting={policy}") as nodes:
-            nodes.start()
-            seconds, lines = timed(nodes, 30, warm_up=1)
-            share = sum(len(line["subset"]) for line in lines) / (count * len(lines))
-            print(f"N={count} {policy:13} {share:.1%} of updates in, {seconds:.2f} s a round")
 
 
 def slow():
@@ -65,5 +55,5 @@ def long():
         print(f"{lost} connections lost, {sum(len(nodes.alarms(i)) for i in range(4))} warnings")
 
 
-for name in sys.argv[1:] or ("spread", "slow", "long"):
-    {"spread": spread, "slow": slow, "long": long}[name]()
+for name in sys.argv[1:] or ("slow", "long"):
+    {"slow": slow, "long": long}[name]()

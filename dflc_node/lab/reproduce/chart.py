@@ -28,7 +28,7 @@ _LABELS = {
     "spread_percent": "spread of training times, %",
     "train_seconds": "seconds of training",
 }
-_TITLES = {"nodes": "N = {}", "protocol": "{} liars", "varied": ""}
+_TITLES = {"attack": "attack: {}", "nodes": "N = {}", "protocol": "{} liars", "varied": ""}
 _MARKERS = "osD^vP<>"
 _VALUE: dict[str, Any] = {
     "textcoords": "offset points",

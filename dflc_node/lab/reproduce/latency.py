@@ -22,7 +22,7 @@ _IN_MEMORY = Path("/dev/shm")
 
 def t_acs(scale: Scale) -> Experiment:
     """Every node waits for every update, so that all variants do the same work."""
-    most = scale.pick((7, 4, 4), (13, 13, 10), (13, 13, 13))
+    most = scale.pick((7, 4, 4), *[(13, 13, 13)] * 2)
     cells = [
         Cell(
             {"payload": f"{name}, {size} MB", "nodes": nodes, "variant": variant},
