@@ -65,7 +65,7 @@ def test_the_tutorial_leads_from_the_demo_to_four_hosts(tmp_path):
 
 
 def test_the_commands_of_the_readme_run(tmp_path):
-    commands = re.findall(r"^dflc .*", (DOCS.parent / "README.md").read_text(), re.MULTILINE)
+    commands = re.findall(r"^dflc .*", blocks("../README.md", ""), re.MULTILINE)
     assert commands
     run([line.replace("--nodes 4", "--nodes 4 --task synthetic") for line in commands], tmp_path)
 
