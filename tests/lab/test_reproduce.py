@@ -85,6 +85,7 @@ def test_a_stopped_run_leaves_no_worker_and_resumes(tmp_path):
         (["table-1", "--quick", "--full"], "only one of"),
         (["waiting", "--set=codec=int16"], "applies only to attacks"),
         (["attacks", "--set=task.netwrk=mlp"], "did you mean task.network"),
+        (["all", "--quick", "--set=site.data=nowhere"], "nowhere does not exist"),
         (["waiting", "--out=."], "waiting.csv exists"),
     ],
 )

@@ -50,8 +50,8 @@ def _by_node(history: History, name: str, rows: list[list[float]]) -> bytes:
     with canvas(1, 1, _SIZE) as (axes,):
         plot = partial(axes.plot, rounds, marker="o" * (len(rounds) == 1))
         if len(history.nodes) > len(COLOURS):
-            plot(table[:, honest], color=COLOURS[0], lw=0.7, label="honest")
-            plot(table[:, sorted(history.byzantine)], color=RED, lw=0.7, label="Byzantine")
+            plot(table[:, honest], color=COLOURS[0], lw=2, label="honest")
+            plot(table[:, sorted(history.byzantine)], "--", color=RED, lw=1.2, label="Byzantine")
         else:
             # Each is thinner than the last, so that equal ones all show.
             for node, width in zip(honest, np.geomspace(5, 1.2, len(honest)), strict=True):

@@ -1,6 +1,6 @@
 """What an experiment is: cells that can be measured one by one, and how to plot their rows."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Literal, NamedTuple, TypeVar
 
@@ -39,3 +39,4 @@ class Experiment(NamedTuple):
     cells: Sequence[Cell]
     chart: Chart
     alone: bool = False  # each cell needs the machine to itself
+    check: Callable[[], object] = lambda: None  # raises at once what would stop it later

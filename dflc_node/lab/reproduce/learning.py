@@ -5,7 +5,7 @@ from functools import partial
 from itertools import product
 
 from dflc_node.lab.reproduce.experiment import Cell, Chart, Experiment, Scale
-from dflc_node.lab.simulation.run import run
+from dflc_node.lab.simulation.run import Run, run
 from dflc_node.lab.simulation.trial import Trial
 from dflc_node.lab.tables import Row
 
@@ -38,7 +38,7 @@ def non_iid(scale: Scale) -> Experiment:
         )
         for n, a, s, r, seed in product(*axes)
     ]
-    return Experiment(cells, Chart("partition", ("accuracy",), "rule", ("nodes", "attack")))
+    return _experiment(cells, Chart("partition", ("accuracy",), "rule", ("nodes", "attack")))
 
 
 def sensitivity(scale: Scale) -> Experiment:
@@ -62,7 +62,7 @@ def sensitivity(scale: Scale) -> Experiment:
         for rule, name, values in sweeps
         for value, attack, seed in product(values, attacks, _seeds(scale))
     ]
-    return Experiment(cells, Chart("value", ("accuracy",), "attack", ("rule", "varied")))
+    return _experiment(cells, Chart("value", ("accuracy",), "attack", ("rule", "varied")))
 
 
 def _curves(scale: Scale, common: Trial, seeds: range) -> Experiment:
@@ -72,7 +72,12 @@ def _curves(scale: Scale, common: Trial, seeds: range) -> Experiment:
         met = "none" if rule == "centralised" and attack != "backdoor" else attack
         trial = replace(common, rule=rule, attack=met, seed=seed, every=max(common.rounds // 15, 2))
         cells.append(_cell(scale, trial, {"attack": attack}))
-    return Experiment(cells, _CURVES)
+    return _experiment(cells, _CURVES)
+
+
+def _experiment(cells: list[Cell], chart: Chart) -> Experiment:
+    """Setting up one trial finds or fetches the images."""
+    return Experiment(cells, chart, check=partial(Run, *cells[0].measure.args))
 
 
 def _last_round(scale: Scale) -> Trial:

@@ -27,8 +27,10 @@ def reproduce(names: Sequence[str], scale: Scale, folder: Path, jobs: int) -> It
         takers = (name for name, entry in ENTRIES.items() if entry.module == "learning")
         raise UsageError(f"--set applies only to {', '.join(takers)}")
     experiments = {name: build(name, scale) for name in names}
+    for experiment in experiments.values():
+        experiment.check()
     _claim(folder, names)
-    for name, (cells, chart, alone) in experiments.items():
+    for name, (cells, chart, alone, _) in experiments.items():
         paths = [folder / CELLS / _key(cell) for cell in cells]
         work = dict(zip(paths, (cell.measure for cell in cells), strict=True))
         missing = [(path, measure) for path, measure in work.items() if not path.exists()]
