@@ -72,6 +72,7 @@ class Mesh:
         self._patience = patience
         # When all start at once, handshakes that are given up and tried again would never end.
         self._rush = HANDSHAKES * load
+        self._handshake_limit = patience + 4 * self._rush
         nodes = len(addresses)
         self._peers = {i: _Peer(nodes, payload_limit) for i in range(nodes) if i != me}
         self._greeting: dict[asyncio.Task[None], None] = {}  # oldest first
@@ -190,7 +191,7 @@ class Mesh:
             raise
 
     async def _dial(self, index: int, channel: Channel) -> Connection:
-        async with asyncio.timeout(self._patience + 4 * self._rush):
+        async with asyncio.timeout(self._handshake_limit):
             try:
                 connection = await Connection.dial(self._addresses[index], self._pins.client)
             except ssl.SSLCertVerificationError:
@@ -228,7 +229,7 @@ class Mesh:
     async def _greet(self, client: socket.socket) -> None:
         connection = index = None
         try:
-            async with asyncio.timeout(self._patience + 4 * self._rush):
+            async with asyncio.timeout(self._handshake_limit):
                 connection = await Connection.accept(client, self._pins.server)
                 index = self._pins.member(connection.tls)
                 if index is None or index == self._me:

@@ -60,19 +60,19 @@ class History:
 def read(folder: Path) -> History:
     """`folder` holds homes, or is one."""
     homes = [folder] if (folder / ROUNDS).is_file() else sorted(folder.glob("node*/"))
-    flags = dict(filter(None, map(record.read, homes)))
+    records = {home: record.read(home) for home in homes}
     logs = [
         home / ROUNDS for home in homes if re.fullmatch(r"node\d+", home.name) or home == folder
     ]
     logs = [path for path in logs if path.is_file()]
-    honest = [path for path in logs if not record.read(path.parent)] or logs
+    honest = [path for path in logs if not records[path.parent]] or logs
     furthest = max(honest, key=lambda path: path.read_bytes().count(b"\n"), default=None)
     if not (furthest and (lines := list(_lines(furthest, Line)))):
         problem = "holds no finished round" if folder.exists() else "does not exist"
         raise UsageError(f"{folder} {problem}; name a cluster or a home that has run")
     if len({len(line.trust) for line in lines}) > 1:
         raise DamageError(f"{furthest} mixes several clusters; delete it, and the node rebuilds it")
-    history = History(lines, flags, len(honest))
+    history = History(lines, dict(filter(None, records.values())), len(honest))
     for path in honest:
         for own, agreed in zip(_lines(path, _Own), lines, strict=False):
             if own.state != agreed.state:

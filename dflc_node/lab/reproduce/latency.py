@@ -58,8 +58,10 @@ def waiting(scale: Scale) -> Experiment:
 
 def _rounds(scale: Scale, nodes: int, megabytes: float) -> tuple[int, int]:
     """To warm up, and to time. The standard scale times fewer of the rounds that take long."""
-    affordable = min(max(int(5000 / (nodes**2 * megabytes)), 1), 5 if megabytes > 1 else 20)
-    return 1 if megabytes > 1 else 3, scale.pick(1 if megabytes > 1 else 10, affordable, 30)
+    if megabytes < 1:
+        return 3, scale.pick(10, 20, 30)
+    affordable = min(max(int(5000 / (nodes**2 * megabytes)), 1), 5)
+    return 1, scale.pick(1, affordable, 30)
 
 
 def _fits_in_memory(nodes: int, megabytes: float) -> bool:
