@@ -1,6 +1,7 @@
 """Building a node's task, and running its code in a thread of its own."""
 
 import asyncio
+import logging
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
@@ -15,12 +16,16 @@ from dflc_node.node.settings import Local, task_options
 from dflc_node.tasks import catalogue
 from dflc_node.tasks.task import Site
 
+log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 
 class TaskRunner:
     def __init__(self, home: Home, local: Local) -> None:
         genesis, site = home.genesis, site_of(home, local)
+        if local.train_seed is not None:
+            log.warning("train_seed is set, so whoever guesses it can remove any privacy noise")
+        self.site = site
         self.task = catalogue.build(local.task, site)
         self.task.join(genesis.start.structure, frozen_tensors(home))
         threadpool_limits(site.threads)  # of every library that is loaded by now
@@ -60,4 +65,5 @@ def site_of(home: Home, local: Local) -> Site:
         options=agreed.task | task_options(local.task, "site", local.site),
         threads=local.threads or max(cores() // len(here), 1),
         seat=here.index(me),
+        train_seed=local.train_seed,
     )

@@ -46,6 +46,11 @@ class Local(Section):
     threads: int = Field(
         0, ge=0, description="Training threads. 0 shares the cores among this host's nodes."
     )
+    train_seed: int | None = Field(
+        None,
+        ge=0,
+        description="Makes training repeatable, and so predictable. Unset, its seeds are secret.",
+    )
     train_limit: float | None = Field(
         None, gt=0, description="Seconds after which a round's training counts as failed."
     )

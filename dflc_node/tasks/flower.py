@@ -56,7 +56,7 @@ class FlowerTask(Task):
         self._loaded = {**model.parameters, **model.buffers}
 
     def train(self, turn: Turn, update: Weights) -> None:
-        enter_round(self._site, turn.round)
+        enter_round(self._site, turn)
         self._round = turn.round
         arrays, examples, _ = self._client.fit(self._copies(), self._config())
         after = _named(arrays if examples else self._copies())

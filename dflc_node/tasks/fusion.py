@@ -115,7 +115,7 @@ def make(site: Site) -> TorchTask:
     optimizer = torch.optim.Adam(network.parameters(), betas=(0.5, 0.95), fused=True)
 
     def train(model: nn.Module, turn: Turn) -> None:
-        rng = np.random.default_rng([site.seed, site.index, turn.round])
+        rng = np.random.default_rng(turn.entropy)
         examples = Examples(*draw(site.options["steps"] * BATCH, rng), 2, stamp)
         turn.show(examples)
         optimizer.param_groups[0]["lr"] = LEARNING_RATE / (1 + 0.4 * min(turn.round - 1, 100))

@@ -12,10 +12,19 @@ _PACKAGE = str(Path(__file__).parent.parent)
 
 
 def build(source: Source, site: Site) -> Task:
-    from dflc_node.tasks.flower import Client, FlowerTask  # both import torch
-    from dflc_node.tasks.pytorch import TorchTask, prepare
+    """The factory runs under the shared `site.seed`, and all that follows under a secret."""
+    from dflc_node.tasks.pytorch import prepare  # both import torch
+    from dflc_node.tasks.seeding import seed_generators
 
-    site = prepare(site)
+    task = _call_factory(source, prepare(site))
+    seed_generators(site.entropy(0))  # `evaluate` may run before any `train`
+    return task
+
+
+def _call_factory(source: Source, site: Site) -> Task:
+    from dflc_node.tasks.flower import Client, FlowerTask
+    from dflc_node.tasks.pytorch import TorchTask
+
     arguments, sys.argv = sys.argv, [source.where]  # a script may parse its own
     try:
         factory = getattr(source.load(), source.factory, None)

@@ -13,6 +13,7 @@ from torch import nn
 from dflc_node.aggregation.layout import Array, Weights, dtype_named
 from dflc_node.aggregation.structure import DTYPES, Structure, Tensor
 from dflc_node.errors import DflcError, UsageError
+from dflc_node.tasks.seeding import seed_generators
 from dflc_node.tasks.task import Site, Task, Turn
 
 _SAMPLE = 64  # values of each frozen tensor that are watched
@@ -42,10 +43,10 @@ def use_device(device: str) -> None:
         torch.cuda.set_device(device)
 
 
-def enter_round(site: Site, round: int) -> None:
-    """Shuffles and dropout differ between sites, and do not repeat after a restart."""
+def enter_round(site: Site, turn: Turn) -> None:
+    """Shuffles, dropout and privacy noise come from the turn's secret."""
     use_device(site.device)
-    torch.manual_seed(np.random.SeedSequence([site.seed, site.index, round]).generate_state(1)[0])
+    seed_generators(turn.entropy)
 
 
 class TorchTask(Task):
@@ -95,7 +96,7 @@ class TorchTask(Task):
         self._loaded = model
 
     def train(self, turn: Turn, update: Weights) -> None:
-        enter_round(self._site, turn.round)
+        enter_round(self._site, turn)
         self._model.train()
         for part in self._resting:
             part.training = False

@@ -40,7 +40,7 @@ class Shard:
 
     def examples(self, turn: Turn) -> Examples:
         """No image comes twice in a round before all have come once."""
-        rng = np.random.default_rng([self._site.seed, self._site.index, turn.round])
+        rng = np.random.default_rng(turn.entropy)
         own = self.available(turn.round)
         drawn = rng.choice(own, min(self._count, len(own)), replace=False)
         drawn = np.resize(drawn, self._count if len(own) else 0)

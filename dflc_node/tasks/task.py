@@ -5,6 +5,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from numpy.random import SeedSequence
+
 from dflc_node.aggregation.layout import Array, Weights
 from dflc_node.aggregation.structure import Structure
 
@@ -16,10 +18,20 @@ class Site:
     index: int
     count: int
     device: str  # "cpu" or "cuda:N", by the time that a user's factory sees it
-    seed: int  # the same on every site
+    seed: int  # the same on every site, so no secret may come from it
     options: Mapping[str, Any]  # the `task.*` and `site.*` settings, without their prefixes
     threads: int = 1
     seat: int = 0  # its place among the sites on this machine
+    train_seed: int | None = field(default=None, repr=False)  # the local setting of that name
+
+    def entropy(self, round: int) -> SeedSequence:
+        """The randomness for a round's training: fresh from the OS, unless `train_seed` is set.
+
+        A peer that could predict it could subtract the noise that keeps this site's data private.
+        """
+        if self.train_seed is None:
+            return SeedSequence()
+        return SeedSequence([self.train_seed, self.index, round])
 
 
 class Examples(NamedTuple):
@@ -40,6 +52,8 @@ class Turn:
     """True once the node must send what it has. Ask between steps, after at least one."""
     show: Callable[[Examples], None] = field(default=lambda _: None, repr=False)
     """Built-in tasks pass their data through this before they train on it."""
+    entropy: SeedSequence = field(default_factory=SeedSequence, repr=False)
+    """This site's secret for the round. Seed your own generators from it, and never send it."""
 
 
 class Task(ABC):

@@ -7,7 +7,7 @@ from dflc_node.lab.simulation.trial import Trial
 from tests.conftest import MLP
 from tests.system.harness import dflc
 
-EVERYONE = ("grace.floor=120", "grace.join=600", "threads=1")
+EVERYONE = ("grace.floor=120", "grace.join=600", "threads=1", "train_seed=0")
 SMALL = ("task.megabytes=0.05",)
 
 

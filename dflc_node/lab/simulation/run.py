@@ -18,6 +18,7 @@ from dflc_node.lab.simulation.trial import AGREED, ATTACKS, Trial
 from dflc_node.lab.tables import Row
 from dflc_node.ledger.genesis import Charter, Genesis, Identity
 from dflc_node.ledger.state import State
+from dflc_node.network.addresses import Address
 from dflc_node.node import settings
 from dflc_node.node.keys import Keys, deal
 from dflc_node.tasks import catalogue
@@ -25,6 +26,8 @@ from dflc_node.tasks.task import Site, Task, Turn
 from dflc_node.wire.blobs import Blob, in_memory
 from dflc_node.wire.messages import Proof
 from dflc_node.wire.signing import Signer
+
+_UNUSED_ADDRESS = Address("localhost", 1)  # local settings cannot be checked without one
 
 
 @cache
@@ -41,7 +44,8 @@ class Run:
         self._frozen = views(start.frozen, base.data) if base else {}
         self.scheme = self._scheme(model)
         self._pooled = trial.method().name == "centralised"
-        self._tasks = [self._task(node) for node in range(1 if self._pooled else trial.nodes)]
+        self._sites = [self._site(node) for node in range(1 if self._pooled else trial.nodes)]
+        self._tasks = [self._task(site) for site in self._sites]
         self._update = np.empty(genesis.layout.nbytes, np.uint8).data
         self._sent: dict[int, Blob] = {}
         self._proofs: dict[int, Proof] = {}
@@ -102,7 +106,10 @@ class Run:
         task, model, payloads = self._tasks[node], self.scheme.models[node], self.scheme.payloads
         layout, show = self._genesis.layout, partial(conduct.examples, self.round)
         task.load(layout.named(model.data))
-        task.train(Turn(self.round, show=show), layout.named(self._update))
+        task.train(
+            Turn(self.round, show=show, entropy=self._sites[node].entropy(self.round)),
+            layout.named(self._update),
+        )
         conduct.update(self.round, layout.flat(model.data), layout.flat(self._update))
         payload = None
         with suppress(FloatingPointError):
@@ -174,15 +181,20 @@ class Run:
             return schemes.Gossip(genesis, model)
         return schemes.Server(genesis, model, trial.server or (lambda rows: rows.mean(axis=0)))
 
-    def _task(self, node: int) -> Task:
+    def _site(self, node: int) -> Site:
         trial, plan = self._trial, self._plan
-        local = settings.local_only([text for n, text in trial.sites if n == node], plan.local)
-        options = plan.agreed.task | settings.task_options(plan.task, "site", local.get("site", {}))
-        device, threads = local.get("device", "auto"), local.get("threads") or 1
-        site = Site(node, trial.nodes, device, trial.seed, options, threads)
+        own = [text for n, text in trial.sites if n == node]
+        chosen = settings.local_only(own, {"train_seed": trial.seed} | plan.local)
+        (local,) = plan._replace(local=chosen).locals([_UNUSED_ADDRESS])
+        options = plan.agreed.task | settings.task_options(plan.task, "site", local.site)
+        site = Site(node, trial.nodes, local.device, trial.seed, options, local.threads or 1)
+        site = replace(site, train_seed=local.train_seed)
         if self._pooled:  # one site with all the data, which takes all the steps
             site = replace(site, count=1, options=catalogue.scaled(plan.task, options, trial.nodes))
-        task = catalogue.build(plan.task, site)
+        return site
+
+    def _task(self, site: Site) -> Task:
+        task = catalogue.build(self._plan.task, site)
         task.join(self._genesis.start.structure, self._frozen)
         return task
 
