@@ -4,5 +4,7 @@ spec:
     spec:
       containers:
         - name: dflc
+          env:
+            - {name: DFLC_DEVICE, value: cuda}  # stop, rather than train on the CPU
           resources:
             limits: {nvidia.com/gpu: 1}

@@ -30,6 +30,11 @@ fi
 # srun does not inherit this, and both steps below must lay out their tasks alike.
 export SRUN_CPUS_PER_TASK=${SLURM_CPUS_PER_TASK:-1}
 
+# A job that holds GPUs must stop, rather than train on the CPU.
+if [ -n "${SLURM_JOB_GPUS:-}" ] || [[ ${SLURM_GPUS_PER_TASK:-0} =~ (^|:)[1-9][0-9]*$ ]]; then
+    export DFLC_DEVICE=${DFLC_DEVICE:-cuda}
+fi
+
 # Two ports for each task, in a range that differs between jobs that may share a host.
 port=${BASE_PORT:-$((10000 + SLURM_JOB_ID % 80 * 256))}
 peers='' targets=''

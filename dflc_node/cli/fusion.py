@@ -77,7 +77,7 @@ def train(
     from rich.progress import Progress
 
     from dflc_node.node.settings import checked_device
-    from dflc_node.tasks.pytorch import choose_device
+    from dflc_node.tasks.devices import choose_device
     from fusion_models import Model, deciding, read_reports, sets, training
 
     with _mistakes():

@@ -27,6 +27,7 @@ class TaskRunner:
             log.warning("train_seed is set, so whoever guesses it can remove any privacy noise")
         self.site = site
         self.task = catalogue.build(local.task, site)
+        log.info("the task trains on %s", self.task.device)
         self.task.join(genesis.start.structure, frozen_tensors(home))
         threadpool_limits(site.threads)  # of every library that is loaded by now
         self._limit = local.train_limit

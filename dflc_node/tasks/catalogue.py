@@ -1,6 +1,8 @@
 """The built-in tasks and their options. A task's module is imported only when it is built."""
 
+import logging
 import re
+from functools import cache
 from importlib import import_module
 from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple
 
@@ -11,6 +13,8 @@ from dflc_node.tasks.sources import Source
 
 if TYPE_CHECKING:
     from dflc_node.tasks.task import Site, Task
+
+log = logging.getLogger(__name__)
 
 VISION_STEPS = {"lenet5": 50, "resnet18": 20, "resnet50": 20, "mlp": 10}
 _BACKDOOR = "Also report `backdoor_success`, the share of triggered inputs that get the target."
@@ -111,6 +115,14 @@ def build(name: str, site: "Site", *, maker: Literal["make", "blank"] = "make") 
     if source := Source.parse(name):
         from dflc_node.tasks import own
 
-        return own.build(source, site)
-    task: Task = getattr(import_module(TASKS[name].module), maker)(site)
+        task = own.build(source, site)
+    else:
+        task = getattr(import_module(TASKS[name].module), maker)(site)
+    if site.device.startswith("cuda") and task.device == "cpu":
+        _warn_of_unused_gpu(site.device)
     return task
+
+
+@cache  # a simulation builds a task for every site of every run
+def _warn_of_unused_gpu(device: str) -> None:
+    log.warning("device is %s, but this task can only train on the CPU", device)

@@ -29,6 +29,7 @@ class FlowerTask(Task):
     def __init__(self, client: Client, site: Site) -> None:
         self._client = client
         self._site = site
+        self.device = site.device  # the client places its model itself, out of sight
         self._round = 0
         self._built = _named(client.get_parameters(self._config()))
         if not self._built:

@@ -13,19 +13,11 @@ from torch import nn
 from dflc_node.aggregation.layout import Array, Weights, dtype_named
 from dflc_node.aggregation.structure import DTYPES, Structure, Tensor
 from dflc_node.errors import DflcError, UsageError
+from dflc_node.tasks.devices import choose_device as choose_device
 from dflc_node.tasks.seeding import seed_generators
 from dflc_node.tasks.task import Site, Task, Turn
 
 _SAMPLE = 64  # values of each frozen tensor that are watched
-
-
-def choose_device(asked: str, seat: int = 0) -> str:
-    """Sites on one machine take its GPUs in turn."""
-    gpus = torch.cuda.device_count() if asked != "cpu" and torch.cuda.is_available() else 0
-    index = int(asked.partition(":")[2] or seat % max(gpus, 1))
-    if index >= gpus and asked.startswith("cuda"):
-        raise UsageError(f"device is {asked}, and torch sees {gpus} GPUs; choose auto or cpu")
-    return f"cuda:{index}" if gpus else "cpu"
 
 
 def prepare(site: Site) -> Site:
@@ -78,6 +70,9 @@ class TorchTask(Task):
         if all(tensor.is_cpu for tensor in self._built.values()):
             self._model.to(site.device)
             self._built = self._tensors()
+        self.device = ",".join(
+            sorted({str(self._built[t.name].device) for t in self.structure.parameters})
+        )
         return self
 
     def initial(self, name: str) -> Array:

@@ -60,6 +60,8 @@ class Task(ABC):
     """A node calls these from one thread. The arrays that it passes are valid until next `load`."""
 
     structure: Structure
+    device: str = "cpu"
+    """Where it trains, which need not be where its site asked."""
     decide: Callable[[bytes, bytes, Weights], dict[str, Any]] | None = None
     """Answers a request's body from the model with this hash and weights, in another thread."""
 

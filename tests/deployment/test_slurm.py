@@ -73,6 +73,8 @@ def test_a_job_continues_after_a_requeue_and_after_being_cancelled(shell, tmp_pa
         shell.wait(lambda: min(map(nodes.round, range(4))) >= 3, 90)
         devices = {psutil.Process(pid).environ().get("CUDA_VISIBLE_DEVICES") for pid in pids()}
         assert len(devices) == (4 if gpus else 1)
+        asked = {psutil.Process(pid).environ().get("DFLC_DEVICE") for pid in pids()}
+        assert asked == {"cuda" if gpus else None}
         if gpus:
             shell("scancel", "--batch", "--signal=USR1", job)  # as a minute before its time limit
             shell.wait(lambda: state(job) == "PENDING" and not any(pids()))

@@ -75,10 +75,12 @@ def test_a_module_task_takes_any_option_and_shares_its_host(tmp_path, monkeypatc
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "set_device", lambda _: None)
+    monkeypatch.setattr("dflc_node.tasks.devices._run_kernel", lambda _: None)
     assert [prepare(site).device for site in sites] == ["cuda:0", "cuda:0", "cuda:1", "cuda:0"]
     with pytest.raises(UsageError, match="torch sees 2 GPUs"):
         prepare(Site(0, 1, "cuda:2", 0, {}))
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     assert prepare(sites[2]).device == "cpu"
 
 
