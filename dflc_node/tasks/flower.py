@@ -1,7 +1,6 @@
 """An object with the methods of Flower's NumPyClient, as a task. Flower itself is not imported."""
 
 from collections.abc import Mapping, Sequence
-from numbers import Real
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
@@ -9,6 +8,7 @@ import numpy as np
 from dflc_node.aggregation.layout import Array, Weights
 from dflc_node.aggregation.structure import DTYPES, Structure, Tensor
 from dflc_node.errors import DflcError, UsageError
+from dflc_node.tasks.measuring import as_metrics
 from dflc_node.tasks.pytorch import enter_round, use_device
 from dflc_node.tasks.task import Site, Task, Turn
 
@@ -74,13 +74,12 @@ class FlowerTask(Task):
         for name, value in update.buffers.items():
             value[...] = after[name]
 
-    def evaluate(self) -> Mapping[str, float]:
+    def evaluate(self) -> Mapping[str, Any]:
         if not hasattr(self._client, "evaluate"):
             return {}
         use_device(self._site.device)
         loss, examples, metrics = self._client.evaluate(self._copies(), self._config())
-        numbers = {name: float(value) for name, value in metrics.items() if isinstance(value, Real)}
-        return {"loss": loss} | numbers if examples else {}
+        return {"loss": loss} | as_metrics(metrics) if examples else {}
 
     def _copies(self) -> list[Array]:
         """The client may keep them, and write to them."""

@@ -5,6 +5,7 @@ import traceback
 from pathlib import Path
 
 from dflc_node.errors import DflcError, UsageError
+from dflc_node.tasks.measuring import as_text
 from dflc_node.tasks.sources import Source
 from dflc_node.tasks.task import Site, Task
 
@@ -49,7 +50,7 @@ def _call_factory(source: Source, site: Site) -> Task:
 
 
 def summary(error: BaseException) -> str:
-    return " ".join(f"{type(error).__name__}: {error}".split())[:500]
+    return " ".join(as_text(f"{type(error).__name__}: {error}").split())[:500]
 
 
 def own_traceback(error: BaseException) -> str:

@@ -51,7 +51,7 @@ class TorchTask(Task):
         self,
         model: nn.Module,
         train: Callable[[Any, Turn], object],
-        evaluate: Callable[[Any], Mapping[str, float]] | None = None,
+        evaluate: Callable[[Any], Mapping[str, Any]] | None = None,
     ) -> None:
         self._model = model
         self._train = train
@@ -113,11 +113,10 @@ class TorchTask(Task):
                 _tensor(value).copy_(_sized(tensors, name, value))
 
     @torch.no_grad()
-    def evaluate(self) -> Mapping[str, float]:
+    def evaluate(self) -> Mapping[str, Any]:
         use_device(self._site.device)
         self._model.eval()
-        measured = self._evaluate(self._model) if self._evaluate else {}
-        return {name: float(value) for name, value in measured.items()}
+        return self._evaluate(self._model) if self._evaluate else {}
 
     def _tensors(self) -> dict[str, torch.Tensor]:
         state = self._model.state_dict(keep_vars=True)

@@ -82,5 +82,5 @@ class Task(ABC):
         """Train, then fill `update` with each parameter's change and each buffer's new value."""
 
     @abstractmethod
-    def evaluate(self) -> Mapping[str, float]:
-        """Measure the model that was loaded."""
+    def evaluate(self) -> Mapping[str, Any]:
+        """Measure the model that was loaded. Callers pass the result through `as_metrics`."""

@@ -1,10 +1,11 @@
 """Running one trial."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
-from statistics import fmean
+from statistics import mean
 
 import numpy as np
 from msgspec import structs
@@ -14,6 +15,7 @@ from dflc_node.byzantine.attack import Role, Stack
 from dflc_node.byzantine.crafted import Crafted
 from dflc_node.lab.simulation import schemes
 from dflc_node.lab.simulation.adaptive import Adaptive
+from dflc_node.lab.simulation.failures import Failures, fatal
 from dflc_node.lab.simulation.trial import AGREED, ATTACKS, Trial
 from dflc_node.lab.tables import Row
 from dflc_node.ledger.genesis import Charter, Genesis, Identity
@@ -22,6 +24,7 @@ from dflc_node.network.addresses import Address
 from dflc_node.node import settings
 from dflc_node.node.keys import Keys, deal
 from dflc_node.tasks import catalogue
+from dflc_node.tasks.measuring import as_metrics
 from dflc_node.tasks.task import Site, Task, Turn
 from dflc_node.wire.blobs import Blob, in_memory
 from dflc_node.wire.messages import Proof
@@ -58,6 +61,8 @@ class Run:
             for attack in stack.attacks:
                 if isinstance(attack, Adaptive):
                     attack.foresee = partial(self._foresee, node)
+        self._failures = Failures()
+        self._rounds_moved = 0
         self.round = 0
 
     def rows(self) -> Iterator[Row]:
@@ -78,7 +83,13 @@ class Run:
         attackers = [node for node in self._villains if node not in missing and node not in proofs]
         forged = self._forge([] if self._has_begun("silent") else attackers)
         second = self._equivocate(forged) if self._has_begun("equivocate") else {}
+        before = self._held()
         self.scheme.advance(self.round, self._sent | forged, second)
+        self._rounds_moved += self._held() != before
+
+    def _held(self) -> list[bytes]:
+        """The hash of each honest node's model."""
+        return [self.scheme.models[node].digest for node in self._honest]
 
     def _has_begun(self, *names: str) -> bool:
         return any(self._starts.get(name, self.round + 1) <= self.round for name in names)
@@ -103,20 +114,30 @@ class Run:
         return set() if self._pooled else set(list(named)[:count])
 
     def _propose(self, node: int, conduct: Stack, proofs: tuple[Proof, ...] = ()) -> Blob:
+        """As in the daemon, a node whose training fails proposes an empty update."""
+        payload = self._train(node, conduct, proofs)
+        if payload is None:
+            payload = in_memory([self.scheme.payloads.trailer(1, proofs)])
+        return conduct.payload(self._parent(), payload)
+
+    def _train(self, node: int, conduct: Stack, proofs: tuple[Proof, ...]) -> Blob | None:
         task, model, payloads = self._tasks[node], self.scheme.models[node], self.scheme.payloads
         layout, show = self._genesis.layout, partial(conduct.examples, self.round)
-        task.load(layout.named(model.data))
-        task.train(
-            Turn(self.round, show=show, entropy=self._sites[node].entropy(self.round)),
-            layout.named(self._update),
-        )
+        turn = Turn(self.round, show=show, entropy=self._sites[node].entropy(self.round))
+        try:
+            task.load(layout.named(model.data))
+            task.train(turn, layout.named(self._update))
+        except Exception as error:
+            self._failures.raised(node, self.round, error)
+            return None
+        self._failures.trained(node)
         conduct.update(self.round, layout.flat(model.data), layout.flat(self._update))
-        payload = None
         with suppress(FloatingPointError):
             payload = in_memory(payloads.write(self._update, model.data, 1, proofs))
-        if payload is None or payloads.check(payload):  # as in the daemon, if training diverged
-            payload = in_memory([payloads.trailer(1, proofs)])
-        return conduct.payload(self._parent(), payload)
+            if not payloads.check(payload):
+                return payload
+        self._failures.diverged(node, self.round)
+        return None
 
     def _forge(self, attackers: list[int]) -> dict[int, Blob]:
         forged: dict[int, Blob] = {}
@@ -154,22 +175,39 @@ class Run:
         return self.scheme.foresee(self.round, sent, attacker)
 
     def _measure(self) -> Row:
-        """The mean over the honest nodes' models, and how far apart those are."""
+        """The mean of what the honest nodes measure, and how far apart their models are."""
         held = [self.scheme.models[node] for node in self._honest]
-        measured, task, layout = {}, self._tasks[0], self._genesis.layout
-        for digest, model in {model.digest: model for model in held}.items():
-            task.load(layout.named(model.data))
-            measured[digest] = {name: float(value) for name, value in task.evaluate().items()}
-        table = {n: [measured[m.digest][n] for m in held] for n in measured[held[0].digest]}
+        table, layout = self._evaluate(), self._genesis.layout
         first, origin = next(iter(table.values()), [0.0]), layout.flat(held[0].data)
-        row: Row = {name: fmean(values) for name, values in table.items()}
+        row: Row = {name: mean(values) for name, values in table.items()}
         row["spread"] = max(first) - min(first)
         row["distance"] = max(float(np.linalg.norm(layout.flat(m.data) - origin)) for m in held)
         if isinstance(self.scheme, schemes.Agreed):
             state = self.scheme.snapshot.state
             row["attackers_weight"] = sum(state.weights[node] for node in self._villains)
             row["least_honest_trust"] = min(state.trust[node] for node in self._honest)
-        return row | {"model": held[0].digest.hex() if len(measured) == 1 else ""}
+        row["rounds_moved"] = self._rounds_moved
+        row["failed_updates"], row["first_failure"] = self._failures.count, self._failures.first
+        return row | {"model": held[0].digest.hex() if len(set(self._held())) == 1 else ""}
+
+    def _evaluate(self) -> dict[str, list[float]]:
+        """Each metric, from every honest node that reports it."""
+        # The sites of a built-in task share their test data, unless `--site` sets one apart.
+        built_in, apart = self._plan.task in catalogue.TASKS, dict(self._trial.sites)
+        measured: dict[tuple[int | None, bytes], dict[str, float]] = {}
+        table = defaultdict(list)
+        for node in self._honest:
+            task, model = self._tasks[node], self.scheme.models[node]
+            key = None if built_in and node not in apart else node, model.digest
+            if key not in measured:
+                try:
+                    task.load(self._genesis.layout.named(model.data))
+                    measured[key] = as_metrics(task.evaluate())
+                except Exception as error:
+                    raise fatal(f"evaluating failed at node{node}", error) from None
+            for name, value in measured[key].items():
+                table[name].append(value)
+        return table
 
     def _scheme(self, model: Blob) -> schemes.Scheme:
         trial, genesis, method = self._trial, self._genesis, self._trial.method()

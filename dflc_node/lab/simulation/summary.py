@@ -3,8 +3,9 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
-from statistics import fmean
+from statistics import mean
 
+from dflc_node.errors import DflcError
 from dflc_node.lab.outputs import claim
 from dflc_node.lab.progress import tracked
 from dflc_node.lab.simulation import sweep
@@ -12,6 +13,7 @@ from dflc_node.lab.simulation.trial import Trial
 from dflc_node.lab.tables import Row, print_table, write_csv
 
 _UNSHOWN = ("seed", "round", "model", "distance", "attackers_weight", "least_honest_trust")
+_OUTCOME = ("rounds_moved", "failed_updates", "first_failure")  # told in words instead
 
 
 def watch(trials: Sequence[Trial], jobs: int, out: Path | None) -> None:
@@ -24,7 +26,25 @@ def watch(trials: Sequence[Trial], jobs: int, out: Path | None) -> None:
     finally:
         if out and runs:
             write_csv(out, (row for rows in runs for row in rows))
-    _print_means([rows[-1] for rows in runs])
+    last = [rows[-1] for rows in runs]
+    _print_means([{n: value for n, value in row.items() if n not in _OUTCOME} for row in last])
+    _tell_failures(last)
+
+
+def _tell_failures(rows: Sequence[Row]) -> None:
+    if failed := [row for row in rows if row["failed_updates"]]:
+        print(
+            f"In {len(failed)} of {len(rows)} runs, {sum(row['failed_updates'] for row in failed)} "
+            f"updates failed and were sent empty. The first: {failed[0]['first_failure']}"
+        )
+    still = sum(not row["rounds_moved"] for row in rows)
+    if still == len(rows):
+        raise DflcError(
+            "no run trained anything: too many updates failed or were empty for the model to move; "
+            "check the task's data and learning rate"
+        )
+    if still:
+        print(f"In {still} of {len(rows)} runs, the model never moved.")
 
 
 def _print_means(rows: Sequence[Row]) -> None:
@@ -35,8 +55,12 @@ def _print_means(rows: Sequence[Row]) -> None:
     groups = defaultdict(list)
     for row in rows:
         groups[tuple(str(row[name]) for name in axes)].append(row)
-    table = (
-        (*key, *(f"{fmean(run[n] for run in runs):.4f}" if n in runs[0] else "" for n in figures))
-        for key, runs in groups.items()
-    )
+    table = ((*key, *(_mean_of(n, runs) for n in figures)) for key, runs in groups.items())
     print_table((*axes, *figures), table)
+
+
+def _mean_of(name: str, runs: Sequence[Row]) -> str:
+    if not (values := [run[name] for run in runs if name in run]):
+        return ""
+    found = mean(values)  # exact, whereas the sum in `fmean` can overflow
+    return f"{found:.4f}" if abs(found) < 1e9 else f"{found:.4g}"

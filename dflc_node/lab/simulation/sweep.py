@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import product
-from math import prod
+from math import nan, prod
 from typing import Any
 
 from dflc_node.errors import UsageError
@@ -48,5 +48,6 @@ def compared(trials: Sequence[Trial], jobs: int = 0) -> Iterator[list[Row]]:
         for row, best in zip(rows, ideal, strict=True):
             name = list(best)[len(AXES) + 1]
             higher = any(word in name.lower() for word in _HIGHER_IS_BETTER)
-            row["lost"] = best[name] - row[name] if higher else row[name] - best[name]
+            found = row.get(name, nan)  # a task need not report the same metrics for every model
+            row["lost"] = best[name] - found if higher else found - best[name]
         yield rows
