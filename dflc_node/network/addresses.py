@@ -2,7 +2,9 @@
 
 import errno
 import socket
+from collections.abc import Sequence
 from contextlib import suppress
+from ipaddress import ip_address
 from typing import Any, NamedTuple, Self
 from urllib.parse import urlsplit
 
@@ -35,11 +37,14 @@ class Address(NamedTuple):
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
 
-def bind(address: Address, setting: str) -> list[socket.socket]:
-    """Claim every local address that the host stands for. `setting` can choose another."""
+def bind(address: Address, setting: str, peers: Sequence[str] = ()) -> list[socket.socket]:
+    """Claim every local address that the host stands for. `setting` can choose another.
+
+    `peers` are the members' addresses, which tell whether anyone must come from another machine.
+    """
     sockets: list[socket.socket] = []
     try:
-        places = _places(address)
+        places = _places(address, peers)
         for place, family in places.items():
             try:
                 sockets.append(socket.create_server(place, family=family, backlog=1024))
@@ -62,15 +67,32 @@ def bind(address: Address, setting: str) -> list[socket.socket]:
     return sockets
 
 
-def _places(address: Address) -> dict[Any, socket.AddressFamily]:
+def _places(address: Address, peers: Sequence[str]) -> dict[Any, socket.AddressFamily]:
     def resolve(host: str | None) -> dict[Any, socket.AddressFamily]:
         kind, flags = socket.SOCK_STREAM, socket.AI_PASSIVE
         return {e[4]: e[0] for e in socket.getaddrinfo(host, address.port, type=kind, flags=flags)}
 
-    # The name by which peers know this machine may not exist yet, or may stand for Debian's
-    # placeholder. Either way they will come in on some interface.
+    # The name by which peers know this machine may not exist yet, or may stand for loopback here,
+    # as Debian and cloud-init set it up. Either way they will come in on some interface.
     with suppress(socket.gaierror):
         places = resolve(address.host)
-        if address.host == _PLACEHOLDER or (_PLACEHOLDER, address.port) not in places:
+        found = {place[0] for place in places}
+        if _is_literal(address.host) or not any(ip_address(ip).is_loopback for ip in found):
+            return places
+        others = {Address.parse(peer).host for peer in peers} - {address.host.lower()}
+        if _PLACEHOLDER not in found and all(map(_is_loopback, others)):
             return places
     return resolve(None)
+
+
+def _is_literal(host: str) -> bool:
+    """Whether the host is an address, or `localhost`, and so means just what it says."""
+    with suppress(OSError):
+        return bool(socket.getaddrinfo(host, None, flags=socket.AI_NUMERICHOST))
+    return host.lower().rstrip(".") == "localhost"
+
+
+def _is_loopback(host: str) -> bool:
+    with suppress(socket.gaierror):
+        return all(ip_address(entry[4][0]).is_loopback for entry in socket.getaddrinfo(host, None))
+    return False

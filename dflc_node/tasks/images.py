@@ -5,8 +5,10 @@ import gzip
 import os
 import pickle
 import zlib
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -48,10 +50,23 @@ def _download(dataset: str) -> Path:
 
     folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "dflc"
     folder.mkdir(parents=True, exist_ok=True)
+    fetch, name = (
+        (FashionMNIST, "FashionMNIST")
+        if dataset == "fashion-mnist"
+        else (CIFAR10, "cifar-10-batches-py")
+    )
     with (folder / "lock").open("w") as lock:
-        fcntl.lockf(lock, fcntl.LOCK_EX)  # the nodes on a machine download once between them
+        # The nodes on a machine download once between them. On a file system without locks each
+        # downloads apart, and the first to finish moves its copy into place.
+        with suppress(OSError):
+            fcntl.lockf(lock, fcntl.LOCK_EX)
         try:
-            (FashionMNIST if dataset == "fashion-mnist" else CIFAR10)(folder, download=True)
+            if not (folder / name).exists():
+                with TemporaryDirectory(prefix="download-", dir=folder) as own:
+                    fetch(own, download=True)
+                    with suppress(OSError):
+                        Path(own, name).rename(folder / name)
+            fetch(folder, download=True)  # checks the files, and fetches any that are missing
         except (OSError, RuntimeError) as error:
             raise DflcError(
                 f"cannot download {dataset} ({' '.join(str(error).split())}); "

@@ -1,8 +1,10 @@
+import errno
 import os
 import pickle
 import threading
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -112,3 +114,23 @@ def test_a_site_that_is_dealt_nothing_sends_nothing(cifar):
     empty = Site(127, 128, "cpu", 0, options)
     assert len(Shard(empty, 32).examples(Turn(1)).labels) == 0
     assert not any(a.any() for a in update_of(catalogue.build("vision", empty)).parameters.values())
+
+
+def test_without_locks_two_nodes_download_side_by_side(tmp_path, monkeypatch):
+    def no_locks(*_):
+        raise OSError(errno.ENOSYS, "Function not implemented")
+
+    def fetch(root, download):
+        if not (made := Path(root, "FashionMNIST")).exists():
+            made.mkdir()
+            if rivals:
+                rivals.pop()("fashion-mnist")
+            (made / "images").open("x").close()
+        assert (made / "images").exists()
+
+    rivals = [images._download]
+    monkeypatch.setattr("fcntl.lockf", no_locks)
+    monkeypatch.setattr("torchvision.datasets.FashionMNIST", fetch)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    folder = images._download("fashion-mnist")
+    assert {path.name for path in folder.iterdir()} == {"FashionMNIST", "lock"}
