@@ -83,6 +83,7 @@ class Metrics(Collector):
         built = {"version": version("dflc"), "python": python_version(), "node": self._me}
         built["aggregation"] = node.genesis.settings.aggregation
         Gauge("dflc_build_info", "Always 1.", built, registry=registry).labels(**built).set(1)
+        self.device = Gauge("dflc_device_info", "Always 1.", ["device"], registry=registry)
         ProcessCollector(namespace="dflc", registry=registry)
         registry.register(self)
 

@@ -63,8 +63,8 @@ def _serve(
 ) -> int:
     with home.locked():
         listen = Address.parse(local.listen or local.peers[home.index])
-        peers = bind(listen, "listen" if local.listen else "peers")
-        web = bind(Address(local.http.host, local.http.port), "http.port")
+        peers = bind(listen, "listen" if local.listen else "peers", local.peers)
+        web = bind(Address(local.http.host, local.http.port), "http.port", local.peers)
         with suppress(DflcError):  # for /v1; it fails if the first socket covers loopback
             web += bind(Address("127.0.0.1", local.http.port), "http.port")
         ports = [server.fileno() for server in (*peers, *web)]

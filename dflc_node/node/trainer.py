@@ -19,6 +19,7 @@ from dflc_node.node.pace import Pace
 from dflc_node.node.roundlog import RoundLog
 from dflc_node.node.runner import TaskRunner
 from dflc_node.node.waiting import Waiting
+from dflc_node.tasks.measuring import as_metrics
 from dflc_node.tasks.own import own_traceback, summary
 from dflc_node.tasks.task import Turn
 from dflc_node.wire.blobs import Blob
@@ -62,6 +63,7 @@ class Trainer:
         self._waiting = waiting
         self._rounds = rounds
         self._metrics = metrics
+        metrics.device.labels(runner.task.device).set(1)
         self._propose = propose
         self._layout = node.genesis.layout
         self._update = np.empty(self._layout.nbytes, np.uint8).data
@@ -151,7 +153,7 @@ class Trainer:
             return None
         started = monotonic()
         try:
-            return {str(name): float(value) for name, value in self._runner.task.evaluate().items()}
+            return as_metrics(self._runner.task.evaluate())
         except Exception as error:
             if (cause := summary(error)) != self._unmeasured:
                 log.error("evaluating failed: %s\n%s", cause, own_traceback(error))
@@ -164,7 +166,8 @@ class Trainer:
         started = attempt.asked_at = monotonic()
         update = self._layout.named(self._update)
         show = partial(self._conduct.examples, attempt.round)
-        self._runner.task.train(Turn(attempt.round, partial(self._expired, attempt), show), update)
+        expired, entropy = partial(self._expired, attempt), self._runner.site.entropy(attempt.round)
+        self._runner.task.train(Turn(attempt.round, expired, show, entropy), update)
         self._conduct.update(
             attempt.round, *map(self._layout.flat, (attempt.snapshot.model, self._update))
         )
