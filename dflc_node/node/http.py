@@ -5,6 +5,7 @@ import json
 import socket
 from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from ipaddress import ip_address
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ from prometheus_client import CollectorRegistry
 from prometheus_client.exposition import choose_encoder
 
 from dflc_node.errors import UsageError
+from dflc_node.node.accepting import Acceptor, connection_limit
 
 MAX_BODY = 2**20
 MAX_WAITING = 64  # requests to decide
@@ -33,9 +35,10 @@ class Server:
         self._open = open_api
         self._thread = ThreadPoolExecutor(1, "dflc-decide")
         self._waiting = 0
+        self._acceptor = Acceptor(connection_limit())
 
     async def run(self, sockets: Sequence[socket.socket]) -> None:
-        app = web.Application(client_max_size=MAX_BODY, middlewares=[self._guard])
+        app = web.Application(client_max_size=MAX_BODY, middlewares=[self._track, self._guard])
         app.router.add_get("/metrics", self._metrics)
         app.router.add_get("/healthz", self._healthz)
         app.router.add_get("/readyz", self._readyz)
@@ -43,12 +46,16 @@ class Server:
         app.router.add_post("/v1/decide", self._decide)
         runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1, keepalive_timeout=300)
         await runner.setup()
+        assert runner.server is not None
         try:
-            for server in sockets:
-                await web.SockSite(runner, server).start()
-            await asyncio.Future()
+            await self._acceptor.run(sockets, runner.server)
         finally:
             await runner.cleanup()
+
+    @web.middleware
+    async def _track(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        with self._acceptor.answering(request.transport) if request.transport else nullcontext():
+            return await handler(request)
 
     @web.middleware
     async def _guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
