@@ -9,12 +9,10 @@ saw the same files. There is no round of complaints: any failure ends it and nam
 import json
 import secrets
 import shutil
-import ssl
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from cryptography import x509
 from nacl.bindings import crypto_core_ed25519_is_valid_point
 from nacl.exceptions import CryptoError
 from nacl.public import PrivateKey, PublicKey, SealedBox
@@ -23,6 +21,7 @@ from dflc_node.consensus import coin
 from dflc_node.errors import DflcError, UsageError
 from dflc_node.ledger.genesis import Charter, Genesis, Identity
 from dflc_node.network.addresses import Address
+from dflc_node.network.certificate import certified_key
 from dflc_node.node.exchange import (
     MODEL,
     Commitment,
@@ -173,22 +172,27 @@ def _check_commitments(own: Secrets, commitments: Sequence[Commitment]) -> None:
     if commitments[own.index].unsigned() != _commitment(own):
         raise DflcError(f"someone else has committed as node{own.index}; agree on the indices")
     claimed: dict[object, int] = {}
-    for theirs in commitments:
+    # This member first: it knows that its keys are its own, so whoever else has them is the cheat.
+    for theirs in sorted(commitments, key=lambda commitment: commitment.node != own.index):
         try:
-            ssl.PEM_cert_to_DER_cert(theirs.certificate)
-            subject = x509.load_pem_x509_certificate(theirs.certificate.encode()).subject
+            tls_key = certified_key(theirs.certificate)
+        except ValueError:
+            raise cheated(theirs.node, "gave a certificate that dflc did not make") from None
+        try:
             SealedBox(PublicKey(bytes.fromhex(theirs.box))).encrypt(b"")
         except (ValueError, CryptoError):
-            raise cheated(theirs.node, "gave a key or certificate that is not valid") from None
-        for unique in (theirs.key, subject):
-            if (first := claimed.setdefault(unique, theirs.node)) != theirs.node:
-                raise cheated(theirs.node, f"has node{first}'s key or name, or the reverse")
+            raise cheated(theirs.node, "gave a key that is not valid") from None
+        for key in (theirs.key, tls_key):
+            if (first := claimed.setdefault(key, theirs.node)) != theirs.node:
+                doubt = "" if first == own.index else ", or the reverse"
+                raise cheated(theirs.node, f"has node{first}'s key{doubt}")
 
 
 def _charter(own: Secrets, exchange: Exchange) -> tuple[Charter, int]:
     """Check every reveal. Return the genesis's content, and this member's share of the coin."""
     if own.reveal is None:
         raise UsageError("this member has not revealed yet; run `dflc ceremony reveal` first")
+    _check_commitments(own, own.commitments)  # an earlier release may have let a false one in
     reveals = exchange.gather(Reveal, own)
     share = sum(_checked_share(own, theirs) for theirs in reveals)
     columns = zip(*(theirs.points for theirs in reveals), strict=True)

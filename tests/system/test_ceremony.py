@@ -6,6 +6,9 @@ import shutil
 from itertools import combinations, product
 
 import pytest
+from cryptography import x509
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from cryptography.hazmat.primitives.serialization import Encoding, load_pem_private_key
 from nacl.public import PublicKey, SealedBox
 
 from dflc_node.consensus import coin
@@ -134,3 +137,40 @@ def test_a_step_says_which_files_it_lacks_and_secrets_are_private(tmp_path):
     with pytest.raises(DflcError, match=r"lacks reveal-1\.json, reveal-2\.json, reveal-3\.json"):
         ceremony.endorse(gathering.homes[0], gathering.exchange)
     assert [path.stat().st_mode & 0o777 for path in gathering.homes[0].iterdir()] == [0o600]
+
+
+def reissued(own, subject=None, extensions=None, signer=None):
+    """A member's own certificate with something changed."""
+    key = load_pem_private_key(own.keys.tls.encode(), None)
+    old = x509.load_pem_x509_certificate(own.keys.tls.encode())
+    name, validity = subject or old.subject, (old.not_valid_before_utc, old.not_valid_after_utc)
+    builder = x509.CertificateBuilder(name, name, key.public_key(), 1, *validity)
+    for extension in extensions or old.extensions:
+        builder = builder.add_extension(extension.value, extension.critical)
+    return builder.sign(signer or key, None).public_bytes(Encoding.PEM).decode()
+
+
+def in_capitals(certificate):
+    return x509.Name.from_rfc4514_string(certificate.subject.rfc4514_string().upper())
+
+
+@pytest.mark.parametrize(
+    "forge",
+    [
+        lambda own, victim: reissued(own, subject=in_capitals(victim)),
+        lambda own, victim: reissued(own, extensions=victim.extensions),
+        lambda own, victim: reissued(own, signer=Ed25519PrivateKey.generate()),
+        lambda own, victim: reissued(own) + reissued(own),
+        lambda own, victim: reissued(own).replace("\n", "\r\n"),
+        lambda own, victim: victim.public_bytes(Encoding.PEM).decode(),
+    ],
+    ids=["subject", "key identifier", "signature", "two", "line ends", "copy"],
+)
+def test_a_certificate_that_does_not_follow_from_its_author_s_key_names_it(tmp_path, forge):
+    gathering = Gathering(tmp_path)
+    victim = x509.load_pem_x509_certificate(Secrets.read(gathering.homes[3]).keys.tls.encode())
+    gathering.cheat(Commitment, lambda file, own: {"certificate": forge(own, victim)})
+    with pytest.raises(DflcError, match=r"^node2 (gave a certificate|has node3's key;)"):
+        ceremony.reveal(gathering.homes[3], gathering.exchange)
+    gathering.cheat(Commitment, lambda file, own: {"certificate": reissued(own)})
+    ceremony.reveal(gathering.homes[3], gathering.exchange)
