@@ -7,6 +7,7 @@ from typing import Annotated
 from typer import Argument, Option, Typer
 
 from dflc_node.cli import options
+from dflc_node.cli.stopping import stoppable
 from dflc_node.errors import UsageError
 
 app = Typer(
@@ -21,6 +22,7 @@ Public = Annotated[Path, Argument(metavar="FILES", help="Your folder of the publ
 
 
 @app.command()
+@stoppable()
 def plan(
     folder: Public,
     nodes: options.Nodes,
@@ -29,6 +31,7 @@ def plan(
     base_port: options.BasePort = options.BASE_PORT,
     hosts: options.Hosts = None,
     source: options.Source = None,
+    round: options.SourceRound = None,
 ) -> None:
     """1. One member proposes the task, the agreed settings and the addresses.
 
@@ -39,7 +42,7 @@ def plan(
 
     for key in settings.split(assignments or ())[1]:
         raise UsageError(f"`{key}` is not agreed; members choose it with `ceremony finish --set`")
-    asked = Plan.of(task, assignments or (), source)
+    asked = Plan.of(task, assignments or (), source, round)
     ceremony.propose(folder, asked, addresses_for(nodes, hosts, base_port))
     print(
         f"Send the folder {folder} to every member, and give each an index from 0 to {nodes - 1}."
@@ -48,6 +51,7 @@ def plan(
 
 
 @app.command()
+@stoppable()
 def commit(
     home: OwnHome,
     folder: Public,
@@ -72,6 +76,7 @@ def commit(
 
 
 @app.command()
+@stoppable()
 def reveal(home: OwnHome, folder: Public) -> None:
     """3. Reveal your part, with a share encrypted to each member.
 
@@ -84,6 +89,7 @@ def reveal(home: OwnHome, folder: Public) -> None:
 
 
 @app.command()
+@stoppable()
 def sign(home: OwnHome, folder: Public) -> None:
     """4. Check everyone's part, and sign the genesis.
 
@@ -96,6 +102,7 @@ def sign(home: OwnHome, folder: Public) -> None:
 
 
 @app.command()
+@stoppable()
 def finish(home: OwnHome, folder: Public, assignments: options.Assignments = None) -> None:
     """5. Check everyone's signature, and turn your folder into a home.
 

@@ -1,7 +1,5 @@
 """simulate, bench and reproduce."""
 
-import signal
-import sys
 from collections.abc import Iterable, Sequence
 from itertools import product
 from pathlib import Path
@@ -10,6 +8,7 @@ from typing import Annotated
 from typer import Argument, Option, Typer
 
 from dflc_node.cli import options
+from dflc_node.cli.stopping import stoppable
 from dflc_node.errors import UsageError
 from dflc_node.lab.reproduce import catalogue
 from dflc_node.wire.quorums import MAX_NODES
@@ -26,6 +25,7 @@ Attacks: none, all, the flags against the model in `dflc run --help`, equivocate
 
 
 @app.command(epilog=_NAMES)
+@stoppable()
 def simulate(
     task: options.Task = None,
     assignments: options.Assignments = None,
@@ -81,11 +81,11 @@ def simulate(
     common = Trial(
         task or "vision", settings, rounds=rounds, attackers=attackers, every=every, sites=sites
     )
-    _tidy_up_on_sigterm()
     watch(sweep.grid(common, axes), jobs, out)
 
 
 @app.command()
+@stoppable()
 def bench(
     nodes: Annotated[list[str] | None, Option(metavar="N", help="A list. Default: 4.")] = None,
     megabytes: Annotated[
@@ -111,7 +111,6 @@ def bench(
         raise UsageError(f"--nodes takes 1 to {MAX_NODES}")
     from dflc_node.lab import bench, figures, floor
 
-    _tidy_up_on_sigterm()
     speeds = floor.Speeds.measure(folder)
     for count, size in product(counts, _items(megabytes, "0.25,11.8")):
         found = bench.measure(
@@ -122,6 +121,7 @@ def bench(
 
 
 @app.command(epilog=_EXPERIMENTS, no_args_is_help=True)
+@stoppable()
 def reproduce(
     names: Annotated[
         list[str], Argument(metavar="NAME", help="Experiments, or fusion, dfl-c or all.")
@@ -147,13 +147,8 @@ def reproduce(
     from dflc_node.lab.reproduce.experiment import Scale
 
     scale = Scale("quick" if quick else "full" if full else "standard", tuple(assignments or ()))
-    _tidy_up_on_sigterm()
     for path in runner.reproduce(chosen, scale, out or Path("dflc-results", scale.name), jobs):
         print(f"Wrote {path} and {path.stem}.png", flush=True)
-
-
-def _tidy_up_on_sigterm() -> None:
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
 
 
 def _items(given: Iterable[str] | None, default: str) -> list[str]:

@@ -35,6 +35,10 @@ Source = Annotated[
     Path | None,
     Option("--from", metavar="HOME", help="Keep this home's certified model and its settings."),
 ]
+SourceRound = Annotated[
+    int | None,
+    Option("--round", min=0, metavar="R", help="With --from: round R's model. Default: the last."),
+]
 Rounds = Annotated[
     int | None, Option(min=1, metavar="R", help="Stop once round R is final. Default: never.")
 ]

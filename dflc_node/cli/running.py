@@ -8,6 +8,7 @@ from typer import Argument, Exit, Option, Typer
 
 from dflc_node.byzantine import catalogue
 from dflc_node.cli import options
+from dflc_node.cli.stopping import stoppable
 
 app = Typer()
 
@@ -18,6 +19,7 @@ _BEHAVIOURS = (
 
 
 @app.command()
+@stoppable()
 def init(
     folder: Annotated[Path, Argument(metavar="DIR", help="A new or empty folder.")],
     nodes: options.Nodes,
@@ -26,6 +28,7 @@ def init(
     base_port: options.BasePort = options.BASE_PORT,
     hosts: options.Hosts = None,
     source: options.Source = None,
+    round: options.SourceRound = None,
 ) -> None:
     """Make a cluster: a genesis, and a home for each node.
 
@@ -33,7 +36,7 @@ def init(
     """
     from dflc_node.node.founding import Plan, addresses_for, found
 
-    plan = Plan.of(task, assignments or (), source)
+    plan = Plan.of(task, assignments or (), source, round)
     genesis = found(folder, plan, addresses_for(nodes, hosts, base_port))
     origin = f", from the model of round {o.round}" if (o := genesis.start.origin) else ""
     print(

@@ -8,7 +8,6 @@ saw the same files. There is no round of complaints: any failure ends it and nam
 
 import json
 import secrets
-import shutil
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -33,11 +32,11 @@ from dflc_node.node.exchange import (
     cheated,
     hash_of,
 )
-from dflc_node.node.founding import Plan, new_folder
+from dflc_node.node.folders import check_empty, claimed, drafted, new_folder
+from dflc_node.node.founding import Plan, check_ports, move_blob
 from dflc_node.node.home import BASE, PRIVATE, SETTINGS, Home
 from dflc_node.node.keys import Keys
 from dflc_node.node.settings import Tree, local_only
-from dflc_node.storage import files
 from dflc_node.storage.blobs import BlobStore
 from dflc_node.tasks.catalogue import TASKS, is_same_kind
 from dflc_node.wire.quorums import Quorums
@@ -45,34 +44,35 @@ from dflc_node.wire.quorums import Quorums
 
 def propose(folder: Path, plan: Plan, addresses: Sequence[Address]) -> None:
     """Write what is to be trained, and by whom. This takes no secret, and gives no power."""
+    check_ports(plan.locals(addresses))
     with new_folder(folder) as draft:
         start, model, base = plan.start(len(addresses), BlobStore(draft).make)
         peers = tuple(map(str, addresses))
         Exchange(draft).publish(Proposal(nonce=secrets.token_hex(16), peers=peers, start=start))
-        files.create(draft / MODEL, model.data)
+        move_blob(model, draft / MODEL)
         if base:
-            files.create(draft / BASE, base.data)
-        del model, base  # and with them their drafts
+            move_blob(base, draft / BASE)
 
 
 def commit(home: Path, exchange: Exchange, index: int, source: Home | None) -> Path:
     proposal = exchange.proposal()
-    if not Secrets.exist(home):
-        if index >= len(proposal.peers):
-            raise UsageError(f"the plan has {len(proposal.peers)} members; --index counts from 0")
-        exchange.model(proposal)
-        if source:
-            _check_origin(proposal, source)
-        polynomial = coin.random_polynomial(Quorums.of(len(proposal.peers)).one_honest)
-        with new_folder(home) as draft:
-            Secrets(
-                index=index,
-                proposal=proposal,
-                keys=Keys.new(coin_share=1),  # the share is known only once all have revealed
-                box=secrets.token_hex(32),
-                polynomial=tuple(polynomial),
-            ).write(draft)
-        home.chmod(PRIVATE)
+    with claimed(home):
+        if not Secrets.exist(home):
+            if index >= (members := len(proposal.peers)):
+                raise UsageError(f"the plan has {members} members; --index counts from 0")
+            exchange.model(proposal)
+            if source:
+                _check_origin(proposal, source)
+            check_empty(home)
+            home.chmod(PRIVATE)
+            with drafted(home) as draft:
+                Secrets(
+                    index=index,
+                    proposal=proposal,
+                    keys=Keys.new(coin_share=1),  # the share is known only once all have revealed
+                    box=secrets.token_hex(32),
+                    polynomial=tuple(coin.random_polynomial(Quorums.of(members).one_honest)),
+                ).write(draft)
     own = Secrets.read(home)
     if (own.index, own.proposal) != (index, proposal):
         raise UsageError(f"{home} is node{own.index} of another plan or index; use a new folder")
@@ -121,13 +121,12 @@ def finish(home: Path, exchange: Exchange, assignments: Sequence[str]) -> Genesi
     local = plan.locals([Address.parse(peer) for peer in own.proposal.peers])[own.index]
     model, base = exchange.model(own.proposal)
     keys = replace(own.keys, coin=coin.to_bytes(share).hex())
-    with new_folder(home / "finished") as draft:
-        Home.create(draft, genesis, keys, local, model, base)
-    # node.toml last, since that makes the folder a home.
-    for entry in sorted((home / "finished").iterdir(), key=lambda entry: entry.name == SETTINGS):
-        entry.replace(home / entry.name)
-    shutil.rmtree(home / "finished")
-    Secrets.destroy(home)
+    with claimed(home):
+        # If an earlier attempt got this far, the home may have run since, and must stay as it is.
+        if not (home / SETTINGS).exists():
+            with drafted(home) as draft:
+                Home.create(draft, genesis, keys, local, model, base)
+        Secrets.destroy(home)
     return genesis
 
 
@@ -171,7 +170,7 @@ def _check_origin(proposal: Proposal, source: Home) -> None:
 def _check_commitments(own: Secrets, commitments: Sequence[Commitment]) -> None:
     if commitments[own.index].unsigned() != _commitment(own):
         raise DflcError(f"someone else has committed as node{own.index}; agree on the indices")
-    claimed: dict[object, int] = {}
+    owners: dict[object, int] = {}
     # This member first: it knows that its keys are its own, so whoever else has them is the cheat.
     for theirs in sorted(commitments, key=lambda commitment: commitment.node != own.index):
         try:
@@ -183,7 +182,7 @@ def _check_commitments(own: Secrets, commitments: Sequence[Commitment]) -> None:
         except (ValueError, CryptoError):
             raise cheated(theirs.node, "gave a key that is not valid") from None
         for key in (theirs.key, tls_key):
-            if (first := claimed.setdefault(key, theirs.node)) != theirs.node:
+            if (first := owners.setdefault(key, theirs.node)) != theirs.node:
                 doubt = "" if first == own.index else ", or the reverse"
                 raise cheated(theirs.node, f"has node{first}'s key{doubt}")
 

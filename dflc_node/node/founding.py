@@ -1,9 +1,8 @@
 """Making a cluster: what it starts from, where its members are, and their homes."""
 
-import shutil
-import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import suppress
+from ipaddress import ip_address
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,7 +14,8 @@ from dflc_node.ledger.settings import Agreed
 from dflc_node.network.addresses import Address
 from dflc_node.node import settings
 from dflc_node.node.audit import final_model
-from dflc_node.node.home import GENESIS, Home
+from dflc_node.node.folders import new_folder
+from dflc_node.node.home import BASE, GENESIS, Home
 from dflc_node.node.keys import deal
 from dflc_node.node.prometheus import write_configuration
 from dflc_node.node.settings import Local, Tree
@@ -36,9 +36,18 @@ class Plan(NamedTuple):
     agreed: Agreed
     local: Tree  # for every home
     source: Home | None
+    round: int | None = None  # of the source's model, if not its last final one
 
     @classmethod
-    def of(cls, task: str | None, assignments: Sequence[str], source: Path | None) -> "Plan":
+    def of(
+        cls,
+        task: str | None,
+        assignments: Sequence[str],
+        source: Path | None,
+        round: int | None = None,
+    ) -> "Plan":
+        if round is not None and not source:
+            raise UsageError("--round chooses among the models of a home; name that with --from")
         agreed, local = settings.split(assignments)
         home = Home(source) if source else None
         if home:
@@ -51,7 +60,7 @@ class Plan(NamedTuple):
         task = local["task"] = task or local.get("task", "fusion")
         checked = settings.validated(Agreed, agreed)
         options = settings.task_options(str(task), "task", checked.task)
-        return cls(str(task), checked.model_copy(update={"task": options}), local, home)
+        return cls(str(task), checked.model_copy(update={"task": options}), local, home, round)
 
     def locals(self, addresses: Sequence[Address]) -> list[Local]:
         """Each member's settings. It serves HTTP one port above its peer port."""
@@ -65,10 +74,10 @@ class Plan(NamedTuple):
         return checked
 
     def start(self, nodes: int, make_blob: MakeBlob) -> tuple[Start, Blob, Blob | None]:
-        """The first model and its frozen base: the source's last final ones, or else the task's."""
+        """The first model and its frozen base: those of the source, or else the task's."""
         origin = None
         if self.source:
-            states, _, model = final_model(self.source)
+            states, _, model = final_model(self.source, self.round)
             genesis, base = self.source.genesis, self.source.base()
             layout, (*_, frozen, tied) = genesis.layout, genesis.start.structure
             origin = Origin(
@@ -104,14 +113,47 @@ def addresses_for(nodes: int, hosts: str | None, base_port: int) -> list[Address
     if base_port + 2 * nodes > 2**16:
         raise UsageError(f"{nodes} nodes need {2 * nodes} ports below 65536; lower --base-port")
     try:
-        return [Address.parse(name, base_port + 2 * i) for i, name in enumerate(names)]
+        addresses = [Address.parse(name, base_port + 2 * i) for i, name in enumerate(names)]
     except ValueError as error:
         raise UsageError(f"--hosts: {error}") from error
+    for address in addresses:
+        if address.port == 2**16 - 1:
+            raise UsageError(f"--hosts: {address} leaves no port above it for HTTP; lower it")
+    return addresses
+
+
+def check_ports(everyone: Sequence[Local]) -> None:
+    """Refuse a cluster in which one host would have to open a port twice."""
+    users: dict[tuple[object, int], str] = {}
+    for node, local in enumerate(everyone):
+        if len(local.peers) != len(everyone):
+            raise UsageError(f"`peers` needs {len(everyone)} addresses; list every member")
+        host, port = Address.parse(local.peers[node])
+        machine: object = _canonical(host)
+        uses = [(machine, port, "peers")]
+        if local.listen:  # its entry in `peers` may then be a gateway to a machine of its own
+            machine = node
+            uses.append((machine, Address.parse(local.listen).port, "peers"))
+        for place, number, purpose in (*uses, (machine, local.http.port, "HTTP")):
+            user = f"node{node} for {purpose}"
+            if (first := users.setdefault((place, number), user)) != user:
+                raise UsageError(
+                    f"port {number} on {host} is used by {first} and by {user}; give each node "
+                    "two ports of its own (HTTP takes the one above its peer port)"
+                )
+
+
+def _canonical(host: str) -> str:
+    """One spelling for each host. Other loopback addresses can each open the same port."""
+    with suppress(ValueError):
+        host = str(ip_address(host))
+    return "localhost" if host in ("127.0.0.1", "::1", "0.0.0.0", "::") else host.rstrip(".")
 
 
 def found(folder: Path, plan: Plan, addresses: Sequence[Address]) -> Genesis:
     """Write the genesis and one home for each address, dealing all keys."""
     everyone = plan.locals(addresses)
+    check_ports(everyone)
     with new_folder(folder) as draft:
         start, model, base = plan.start(len(addresses), BlobStore(draft).make)
         dealt = deal(len(addresses))
@@ -120,24 +162,13 @@ def found(folder: Path, plan: Plan, addresses: Sequence[Address]) -> Genesis:
         write_configuration(draft, everyone)
         for index, (keys, local) in enumerate(zip(dealt, everyone, strict=True)):
             Home.create(draft / f"node{index}", genesis, keys, local, model, base)
-        del model, base  # and with them their drafts
+        if base:  # the model's spool file has gone into the first home already
+            move_blob(base, draft / "node0" / BASE)
     return genesis
 
 
-@contextmanager
-def new_folder(folder: Path) -> Iterator[Path]:
-    """Fill a draft, whose content appears in `folder` only if all went well."""
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise UsageError(f"{folder} exists and is not empty; choose another folder or remove it")
-    existed = folder.exists()
-    folder.mkdir(parents=True, exist_ok=True)
-    draft = Path(tempfile.mkdtemp(prefix=".draft-", dir=folder))
-    try:
-        yield draft
-    except BaseException:
-        shutil.rmtree(draft if existed else folder)
-        raise
-    for entry in list(draft.iterdir()):
-        entry.rename(folder / entry.name)
-    draft.rmdir()
-    files.sync(folder)
+def move_blob(blob: Blob, path: Path) -> None:
+    """Write a blob to a file. One that was spooled to disk is moved, which leaves no other copy."""
+    store = BlobStore(path.parent)
+    store.keep([blob])
+    Path(store.path(blob.digest)).replace(path)
