@@ -51,6 +51,14 @@ class Model(Rule):
         model.network.to(device)
         return model
 
+    @classmethod
+    def check_replaceable(cls, path: str | PathLike[str]) -> None:
+        """Refuse any file but one from `save`. An export may be all that is left of a cluster."""
+        cls.load(path)
+        with safe_open(path, "pt") as file:
+            if _KEY not in file.metadata():
+                raise FusionError(f"{path} is a cluster's exported model; choose another name")
+
     def save(self, path: str | PathLike[str]) -> None:
         sizes = {"sensors": _ends(self.sensors), "window": _ends(self.windows)}
         described = json.dumps({"format": FORMAT, "network": self.kind, **sizes})

@@ -11,6 +11,7 @@ from fusion_models.arrays import Floats, Indices
 from fusion_models.generator import generate
 from fusion_models.scenarios import Law
 
+SOURCE_COLUMNS = ("source", "reliability", "inverted", "reports")
 _FORMULA = re.compile(r"(?![+-]?\d+(\.\d+)?\Z)\s*[=+\-@]|[\t\r]")
 _CHUNK = 2**20  # reports at a time
 
@@ -31,7 +32,7 @@ def decision_rows(items: Iterable[str], probabilities: Floats) -> Iterator[Itera
 
 
 def source_rows(names: Iterable[str], made: Indices, right: Floats) -> Iterator[Iterable[object]]:
-    yield "source", "reliability", "inverted", "reports"
+    yield SOURCE_COLUMNS
     for name, count, chance in zip(names, made.tolist(), right.round(4).tolist(), strict=True):
         yield inert(name), chance, int(chance < 0.5), count
 

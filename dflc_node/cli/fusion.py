@@ -10,7 +10,9 @@ from typing import Annotated, TextIO
 
 from typer import Argument, Option, Typer
 
+from dflc_node.cli.stopping import stoppable
 from dflc_node.errors import UsageError
+from dflc_node.lab.outputs import check_writable, claim
 
 app = Typer(help="Tell the true state from sensors, some of which lie.")
 
@@ -28,6 +30,7 @@ ModelFile = Annotated[Path | None, Option(metavar="FILE", help="From `train` or 
 
 
 @app.command(epilog=_SCENARIOS)
+@stoppable()
 def generate(
     target: Annotated[Path | None, Argument(metavar="[OUT.csv]", help="Default: print.")] = None,
     scenarios: Scenarios = None,
@@ -47,8 +50,13 @@ def generate(
         law = sets.mixed(scenarios or ["alpha=0.3"], sensors or 20, window or 4)
         if target and target.is_file():
             raise UsageError(f"{target} exists; choose another name or remove it")
-        with _output(target) as file:
-            writing.write(file, writing.generated(law, windows, seed, long=long))
+        try:
+            with _output(target) as file:
+                writing.write(file, writing.generated(law, windows, seed, long=long))
+        except BaseException:  # a part would pass for the whole, and block the next attempt
+            if target and target.is_file():
+                target.resolve().unlink()
+            raise
 
 
 @app.command(epilog=_SCENARIOS)
@@ -85,8 +93,8 @@ def train(
         if data:
             source = deciding.labelled_windows(read_reports(data), sizes[1][0] if sizes[1] else 4)
         if target.exists():
-            Model.load(target)  # nothing but a model is overwritten
-        target.absolute().parent.stat()
+            Model.check_replaceable(target)
+        check_writable(target)
         with Progress(console=Console(stderr=True)) as bar:
             row = bar.add_task("Training", total=1)
             model = training.train(
@@ -161,6 +169,9 @@ def decide(
     import fusion_models
     from fusion_models import choosing, deciding, sets, writing
 
+    if sources:
+        header = ",".join(writing.SOURCE_COLUMNS) + "\n"
+        claim(sources, header.encode(), "an earlier list of sources", "--sources")
     with _mistakes():
         file, decider = fusion_models.read_reports(reports), None
         if model:
