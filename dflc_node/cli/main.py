@@ -6,6 +6,7 @@ import sys
 from typing import Annotated, NoReturn, cast
 
 import typer
+import typer.core
 
 from dflc_node.cli import auditing, ceremony, experiments, fusion, running
 from dflc_node.errors import DflcError
@@ -13,6 +14,9 @@ from dflc_node.network.ciphers import prefer_chacha_without_aes
 
 # Where this class lives differs between the releases of typer, and Flower needs an old one.
 _ARGUMENT_ERROR = cast(type[typer.BadParameter], typer.BadParameter.__base__)
+
+# The help is plain text, but typer 0.20 escapes it for Rich wherever Rich is installed.
+typer.core.HAS_RICH = False
 
 app = typer.Typer(
     help="Federated learning with no server and nobody to trust. Try `dflc demo`.",
