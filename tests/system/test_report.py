@@ -90,3 +90,15 @@ def test_only_a_report_is_overwritten(tmp_path):
     with pytest.raises(DflcError, match="not a report"):
         written(tmp_path)
     assert (tmp_path / "report.html").read_text().endswith("mine")
+
+
+def test_huge_metrics_are_plotted_in_a_larger_unit(tmp_path):
+    for home in ("node0", "node1"):
+        values = [1.5e308] * 600 + [-1.5e308] * 600
+        save(tmp_path / home, [line(r, metrics={"loss": v}) for r, v in enumerate(values, 1)])
+    assert "loss / 1e+308" in written(tmp_path)[1][0]
+
+
+def test_the_round_that_excludes_a_node_does_not_count_for_it(tmp_path):
+    save(tmp_path, [line(1), line(2, excluded=[3])])
+    assert "<td>node3<td>50%" in written(tmp_path)[0]

@@ -35,6 +35,11 @@ class Line(_Own):
         if len(self.weights) != len(nodes) or not {*self.subset, *self.excluded} <= {*nodes}:
             raise ValueError("its lists are for different numbers of nodes")
 
+    @property
+    def included(self) -> list[int]:
+        """The subset, without a node that this very round excluded: its update did not count."""
+        return [node for node in self.subset if node not in self.excluded]
+
 
 L = TypeVar("L", bound=_Own)
 

@@ -78,7 +78,7 @@ def _row(history: History, node: int) -> str:
         remarks.append(f"excluded in round {since}, for equivocating")
     cells = (
         f"node{node}",
-        f"{fmean(node in line.subset for line in lines):.0%}",
+        f"{fmean(node in line.included for line in lines):.0%}",
         f"{fmean(line.weights[node] for line in lines):.3f}",
         f"{lines[-1].trust[node]:.2f}",
         "; ".join(remarks),

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
 from itertools import cycle
+from math import log10
 from statistics import fmean
 from typing import Any
 
@@ -17,6 +18,7 @@ from dflc_node.lab.canvas import COLOURS, RED, canvas, render
 from dflc_node.lab.report.history import History
 
 POINTS, PANELS = 500, 12
+_LARGEST = 1e100  # beyond it values are scaled down, or their sums and ranges could overflow
 _SIZE = 5.4, 2.9
 _SUBSETS = LinearSegmentedColormap.from_list("", [RED, "#e8e8e8", COLOURS[0]])
 
@@ -37,11 +39,13 @@ def plots(history: History) -> Iterator[tuple[str, bytes]]:
 
 
 def _metrics(history: History, title: str, names: list[str]) -> bytes:
+    peak = max(abs(v) for name in names for row in history.metrics[name].values() for v in row)
+    unit = 10.0 ** int(log10(peak)) if peak > _LARGEST else 1
     with canvas(1, 1, _SIZE) as (axes,):
         for name in names:
-            rounds, values = _means(history.metrics[name])
+            rounds, values = _means(history.metrics[name], unit)
             axes.plot(rounds, values, marker="." * (len(rounds) <= 30), label=_shown(name))
-        return _finish(axes, _shown(title))
+        return _finish(axes, _shown(title) + f" / {unit:.0e}" * (unit > 1))
 
 
 def _by_node(history: History, name: str, rows: list[list[float]]) -> bytes:
@@ -65,7 +69,7 @@ def _by_node(history: History, name: str, rows: list[list[float]]) -> bytes:
 def _subsets(history: History) -> bytes:
     table = np.zeros((len(history.lines), len(history.nodes)), np.float32)
     for row, line in zip(table, history.lines, strict=True):
-        row[line.subset], row[line.excluded] = 1, -1
+        row[line.included], row[line.excluded] = 1, -1
     with canvas(1, 1, (_SIZE[0], max(_SIZE[1], len(history.nodes) / 6))) as (axes,):
         extent = 0.5, len(table) + 0.5, len(history.nodes) - 0.5, -0.5
         style: dict[str, Any] = {"aspect": "auto", "interpolation": "none", "vmin": -1, "vmax": 1}
@@ -98,9 +102,10 @@ def _finish(axes: Axes, measure: str) -> bytes:
     return render([axes], "svg")
 
 
-def _means(by_round: dict[int, list[float]]) -> tuple[NDArray[Any], NDArray[Any]]:
+def _means(by_round: dict[int, list[float]], unit: float = 1) -> tuple[NDArray[Any], NDArray[Any]]:
     rounds = sorted(by_round)
-    return _thinned(rounds), _thinned([fmean(by_round[round]) for round in rounds])
+    means = [fmean([value / unit for value in by_round[round]]) for round in rounds]
+    return _thinned(rounds), _thinned(means)
 
 
 def _thinned(rows: ArrayLike) -> NDArray[Any]:
