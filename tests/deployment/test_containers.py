@@ -6,6 +6,7 @@ A "container" here is a mount namespace with its volumes under /srv and its own 
 import json
 import re
 import shlex
+import shutil
 
 import pytest
 import yaml
@@ -34,7 +35,9 @@ def contained(folder, names, volumes, command):
     return "unshare", "--mount", "sh", "-c", script
 
 
-def test_the_api_server_accepts_the_manifests(shell, tmp_path):
+@pytest.fixture
+def kubectl(shell, tmp_path):
+    """Starts an API server with no kubelet, and gives the command that talks to it."""
     client, peer, port = range(first := free_ports(3), first + 3)
     etcd = f"http://127.0.0.1:{client}"
     urls = (f"--listen-client-urls={etcd}", f"--advertise-client-urls={etcd}")
@@ -52,6 +55,10 @@ def test_the_api_server_accepts_the_manifests(shell, tmp_path):
     kubectl = ["kubectl", f"--server=https://127.0.0.1:{port}", "--token=secret"]
     kubectl += ["--certificate-authority=apiserver.crt", "--cache-dir=cache"]
     shell.wait(lambda: "Active" in shell(*kubectl, "get", "namespace/default", check=False))
+    return kubectl
+
+
+def test_the_api_server_accepts_the_manifests(shell, kubectl):
     shell(*kubectl, "label", "namespace/default", "pod-security.kubernetes.io/warn=restricted")
 
     strict = (*kubectl, "--warnings-as-errors", "apply", "--validate=strict", "-f")
@@ -61,6 +68,41 @@ def test_the_api_server_accepts_the_manifests(shell, tmp_path):
     patch = ("patch", "statefulset", "dflc", "--patch-file", DEPLOY / "kubernetes/gpu.yaml")
     pod = json.loads(shell(*kubectl, *patch, "-o", "json"))["spec"]["template"]["spec"]
     assert pod["containers"][0]["resources"]["limits"] == {"nvidia.com/gpu": "1"}
+    names = [entry["name"] for entry in pod["containers"][0]["env"]]
+    assert "DFLC_DEVICE" in names and names.index("DFLC_HTTP_HOST") < names.index("DFLC_LISTEN")
+
+
+def test_delivery_follows_the_status_of_a_real_pod(shell, kubectl, tmp_path):
+    """The test sets the status as a kubelet would, and only `kubectl exec` is a stand-in."""
+    (tmp_path / "made/node0").mkdir(parents=True)
+    real = shlex.join([shutil.which("kubectl"), *kubectl[1:]])
+    (tmp_path / "kubectl").write_text(
+        f'#!/bin/sh\n[ $1 = exec ] || exec {real} "$@"\n[ $2 != -i ] || cat >/dev/null; echo copied'
+    )
+    (tmp_path / "kubectl").chmod(0o755)
+
+    def deliver(**state):
+        if state:
+            container = {"name": "wait-for-home", "image": "dflc", "imageID": "", "state": state}
+            patch = json.dumps({"status": {"initContainerStatuses": [container]}})
+            shell(
+                *kubectl, "patch", "pod/dflc-0", "--subresource=status", "--type=merge", "-p", patch
+            )
+        env = {"PATH": f"{tmp_path}:{shell.env['PATH']}"}
+        return shell(DEPLOY / "kubernetes/deliver.sh", "made", 0, env=env, check=False)
+
+    assert "missing or not scheduled" in deliver()
+    spec = [*yaml.safe_load_all(MANIFEST.read_text())][2]["spec"]["template"]["spec"]
+    spec["volumes"].append({"name": "data", "emptyDir": {}})
+    pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "dflc-0"}, "spec": spec}
+    shell(*kubectl, "create", "serviceaccount", "default")
+    shell(*kubectl, "create", "-f", "-", input=json.dumps(pod))
+    assert "missing or not scheduled" in deliver()
+    said = deliver(waiting={"reason": "ImagePullBackOff"})
+    assert "ImagePullBackOff" in said and "copied" not in said
+    assert deliver(running={}) == "copied\ncopied\ndflc-0 has its home\n"
+    assert "did not start" in deliver(terminated={"exitCode": 137})
+    assert deliver(terminated={"exitCode": 0}) == "dflc-0 has its home\n"
 
 
 def test_the_pods_form_a_cluster(shell, tmp_path):
@@ -94,8 +136,9 @@ def test_the_pods_form_a_cluster(shell, tmp_path):
         + """' "$0"' "${@: -1}";;"""
         for index in range(4)
     )
+    running = shlex.quote('{"running":{}}')
     (tmp_path / "kubectl").write_text(
-        f'#!/bin/bash\ncase "$*" in get*) echo Pending;; {" ".join(cases)} esac'
+        f'#!/bin/bash\ncase "$*" in get*) echo {running};; {" ".join(cases)} esac'
     )
     (tmp_path / "kubectl").chmod(0o755)
     shell(DEPLOY / "kubernetes/deliver.sh", "made", env={"PATH": f"{tmp_path}:{shell.env['PATH']}"})
