@@ -2,6 +2,7 @@
 
 import csv
 import os
+import random
 import sys
 
 import numpy as np
@@ -30,7 +31,8 @@ def trial(tmp_path, monkeypatch):
         )
         return Trial(f"{tmp_path}/task.py:make", **{"rounds": 3} | choices)
 
-    return make
+    yield make
+    random.seed()  # a simulation seeds it, and later tests choose their ports with it
 
 
 def test_only_numbers_are_metrics_and_any_name_is_text():

@@ -16,7 +16,7 @@ from fusion_models import Model, writing
 def test_sources_replace_only_sources_and_that_is_checked_first(tmp_path, capfd):
     reports, keys, sources = (tmp_path / name for name in ("r.csv", "keys.json", "s.csv"))
     keys.write_text("secret")
-    reports.write_text("not reports")
+    reports.write_text("a,b\n1,maybe\n")
     with pytest.raises(UsageError, match="another name with --sources"):
         fusion.decide(reports, sources=keys)
     with pytest.raises(UsageError):

@@ -49,6 +49,12 @@ def noisy(tmp_path, monkeypatch):
     return tmp_path / "noisy.py"
 
 
+@pytest.fixture(autouse=True)
+def _unseeded_afterwards():
+    yield
+    random.seed()  # later tests choose their ports with it
+
+
 def first_round(name, site):
     """The first weights, what is measured before any training, and the update."""
     task = catalogue.build(name, site)
@@ -57,7 +63,7 @@ def first_round(name, site):
     task.load(layout.named(model.data))
     measured = dict(task.evaluate())
     task.train(Turn(1, entropy=site.entropy(1)), layout.named(update))
-    return model.digest, measured, layout.flat(update).tolist()
+    return model.digest, measured, set(layout.flat(update).tolist()) - {0}
 
 
 @pytest.mark.parametrize("factory", ["module", "client"])
@@ -67,7 +73,7 @@ def test_a_peer_that_builds_the_same_site_gets_its_first_weights_and_none_of_its
     (model, measured, update), guess = (first_round(f"{noisy}:{factory}", SITE) for _ in range(2))
     assert model == guess[0]
     assert all(measured[name] != guess[1][name] for name in "abc")
-    assert not set(update[-3:]) & set(guess[2][-3:])
+    assert len(update) == 3 and not update & guess[2]
 
     seeded = replace(SITE, train_seed=7)
     assert first_round(f"{noisy}:{factory}", seeded) == first_round(f"{noisy}:{factory}", seeded)
