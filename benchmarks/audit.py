@@ -6,8 +6,8 @@ The ledger is made in one process, by the real step, signatures and storage, fro
 import time
 
 from benchmarks.rounds import cluster
+from dflc_node.home.home import Home
 from dflc_node.ledger.transition import Transition
-from dflc_node.node.home import Home
 from dflc_node.storage.disk import Disk
 from dflc_node.wire.blobs import in_memory
 from dflc_node.wire.messages import Certificate

@@ -6,10 +6,10 @@ from pathlib import Path
 from unittest.mock import patch
 
 import psutil
+from dflc_node.lab.bench.measure.measure import measure
 
 from benchmarks.rounds import cluster, timed
-from dflc_node.lab.bench import measure
-from dflc_node.node.machine import cores
+from dflc_node.node.host import cores
 
 TMPFS = Path("/dev/shm")
 LINK = 200e6 / 8  # bytes a second

@@ -5,10 +5,10 @@ from hypothesis import settings
 
 from dflc_node.aggregation.layout import Layout
 from dflc_node.aggregation.structure import Structure, Tensor
+from dflc_node.home.keys import deal
 from dflc_node.ledger.genesis import Charter, Genesis, Start
 from dflc_node.ledger.settings import Agreed
 from dflc_node.ledger.state import Snapshot
-from dflc_node.node.keys import deal
 from dflc_node.wire.blobs import in_memory
 
 # Tests run side by side, and threads that spin while they wait would only slow the others.

@@ -11,12 +11,12 @@ import tempfile
 from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
-TESTS = ["tests/consensus", "tests/node/test_replica.py"]
+TESTS = ["tests/consensus", "tests/replica"]
 THRESHOLD = re.compile(r"quorums\.(quorum|one_honest|honest_majority|fragments)\b")
 WITH_THRESHOLDS = [
     *(f"consensus/{name}.py" for name in ("agreement", "broadcast", "direct", "coded", "subset")),
-    "ledger/certificates.py",
-    "node/replica.py",
+    "replica/finality.py",
+    "replica/replica.py",
     "wire/signing.py",
 ]
 RULES = {

@@ -1,1 +1,1 @@
-../../dflc_node/node/alerts.yml
+../../dflc_node/membership/alerts.yml

@@ -10,11 +10,11 @@ from dflc_node.aggregation.layout import Float32s
 from dflc_node.byzantine import record
 from dflc_node.byzantine.catalogue import KINDS, Flag, Kind
 from dflc_node.byzantine.eavesdropping import overhear
+from dflc_node.home.home import Home
 from dflc_node.ledger.genesis import Genesis
 from dflc_node.ledger.payload import Payloads
 from dflc_node.ledger.state import State
-from dflc_node.node.conduct import Conduct, Insider, Send
-from dflc_node.node.home import Home
+from dflc_node.node.hooks import Conduct, Insider, Send
 from dflc_node.tasks.task import Examples
 from dflc_node.wire.blobs import Blob, MakeBlob
 from dflc_node.wire.messages import Message

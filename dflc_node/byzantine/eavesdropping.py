@@ -3,7 +3,7 @@
 import math
 import time
 
-from dflc_node.node.conduct import Insider
+from dflc_node.node.hooks import Insider
 from dflc_node.wire.blobs import Blob
 
 HANDSHAKE = 0  # the delay that colluders claim, to know each other. No honest update has it.

@@ -23,8 +23,8 @@ def status(
     Example: dflc status cluster/node0 --json
     """
     from dflc_node.aggregation.reasons import explain
-    from dflc_node.node.home import Home
-    from dflc_node.node.status import status
+    from dflc_node.home.home import Home
+    from dflc_node.home.status import status
 
     found = status(Home(path))
     if as_json:
@@ -55,8 +55,8 @@ def export(
 
     Example: dflc export cluster/node0 model.safetensors
     """
-    from dflc_node.node import audit
-    from dflc_node.node.home import Home
+    from dflc_node.home import audit
+    from dflc_node.home.home import Home
 
     state = audit.export(Home(path), target, round)
     print(f"Wrote the model of round {state.round} ({state.model.hex()[:12]}) to {target}")
@@ -74,8 +74,8 @@ def verify(
 
     Example: dflc verify model.safetensors --genesis cluster/genesis.json
     """
-    from dflc_node.node import audit
-    from dflc_node.node.home import Home, read_genesis
+    from dflc_node.home import audit
+    from dflc_node.home.home import Home, read_genesis
 
     if not path.is_file():
         home = Home(path)

@@ -37,8 +37,9 @@ def plan(
 
     Example: dflc ceremony plan files --nodes 4 --hosts a.example,b.example,c.example,d.example
     """
-    from dflc_node.node import ceremony, settings
-    from dflc_node.node.founding import Plan, addresses_for
+    from dflc_node.home import settings
+    from dflc_node.membership import ceremony
+    from dflc_node.membership.bootstrap import Plan, addresses_for
 
     for key in settings.split(assignments or ())[1]:
         raise UsageError(f"`{key}` is not agreed; members choose it with `ceremony finish --set`")
@@ -65,9 +66,9 @@ def commit(
 
     Example: dflc ceremony commit home files --index 2
     """
-    from dflc_node.node import ceremony
-    from dflc_node.node.exchange import Exchange
-    from dflc_node.node.home import Home
+    from dflc_node.home.home import Home
+    from dflc_node.membership import ceremony
+    from dflc_node.membership.transcript import Exchange
 
     path = ceremony.commit(home, Exchange(folder), index, Home(source) if source else None)
     plan = Exchange(folder).proposal()
@@ -82,8 +83,8 @@ def reveal(home: OwnHome, folder: Public) -> None:
 
     Example: dflc ceremony reveal home files
     """
-    from dflc_node.node import ceremony
-    from dflc_node.node.exchange import Exchange
+    from dflc_node.membership import ceremony
+    from dflc_node.membership.transcript import Exchange
 
     _send(ceremony.reveal(home, Exchange(folder)), "sign", home, folder)
 
@@ -95,8 +96,8 @@ def sign(home: OwnHome, folder: Public) -> None:
 
     Example: dflc ceremony sign home files
     """
-    from dflc_node.node import ceremony
-    from dflc_node.node.exchange import Exchange
+    from dflc_node.membership import ceremony
+    from dflc_node.membership.transcript import Exchange
 
     _send(ceremony.endorse(home, Exchange(folder)), "finish", home, folder)
 
@@ -108,8 +109,8 @@ def finish(home: OwnHome, folder: Public, assignments: options.Assignments = Non
 
     Example: dflc ceremony finish home files --set threads=8
     """
-    from dflc_node.node import ceremony
-    from dflc_node.node.exchange import Exchange
+    from dflc_node.membership import ceremony
+    from dflc_node.membership.transcript import Exchange
 
     genesis = ceremony.finish(home, Exchange(folder), assignments or ())
     print(f"The genesis is {genesis.digest.hex()}")

@@ -11,8 +11,8 @@ from typing import Annotated, TextIO
 from typer import Argument, Option, Typer
 
 from dflc_node.cli.stopping import stoppable
+from dflc_node.display.outputs import check_writable, claim
 from dflc_node.errors import UsageError
-from dflc_node.lab.outputs import check_writable, claim
 
 app = Typer(help="Tell the true state from sensors, some of which lie.")
 
@@ -84,7 +84,7 @@ def train(
     from rich.console import Console
     from rich.progress import Progress
 
-    from dflc_node.node.settings import checked_device
+    from dflc_node.home.settings import checked_device
     from dflc_node.tasks.devices import choose_device
     from fusion_models import Model, deciding, read_reports, sets, training
 
@@ -131,7 +131,8 @@ def evaluate(
 
     Example: dflc fusion evaluate --rule message-passing --scenario k=9 --window 10
     """
-    from dflc_node.lab import scoring
+    from dflc_node.display.tables import print_table
+    from fusion_models import scoring
 
     with _mistakes():
         names = [
@@ -142,7 +143,9 @@ def evaluate(
     if as_json:
         print(json.dumps(scoring.as_tree(found)))
     else:
-        scoring.show(found)
+        titles, *rows = scoring.as_rows(found)
+        print_table(titles, rows)
+        print("± is the farther end of the 95% confidence interval.")
 
 
 @app.command(epilog=_SCENARIOS)

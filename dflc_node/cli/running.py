@@ -34,7 +34,7 @@ def init(
 
     Example: dflc init cluster --nodes 4 --task synthetic --set task.megabytes=10
     """
-    from dflc_node.node.founding import Plan, addresses_for, found
+    from dflc_node.membership.bootstrap import Plan, addresses_for, found
 
     plan = Plan.of(task, assignments or (), source, round)
     genesis = found(folder, plan, addresses_for(nodes, hosts, base_port))
@@ -68,7 +68,7 @@ def run(
     """
     flags = [catalogue.parse(text) for text in byzantine or ()]
     from dflc_node.byzantine.attack import Stack
-    from dflc_node.node.home import Home
+    from dflc_node.home.home import Home
     from dflc_node.node.process import run_node
 
     home = Home(path)
@@ -89,8 +89,8 @@ def up(
     Example: dflc up cluster --rounds 20 --byzantine 3=sign-flip:factor=5
     """
     flags = options.flags_by_node(byzantine)
-    from dflc_node.lab.cluster import Cluster
-    from dflc_node.lab.view import View
+    from dflc_node.cluster.supervisor import Cluster
+    from dflc_node.cluster.view import View
 
     cluster = Cluster(folder, rounds, flags, assignments or ())
     if len(flags) > (tolerated := cluster.genesis.quorums.faulty):
@@ -108,8 +108,8 @@ def demo(
 
     Example: dflc demo --dir first-try
     """
-    from dflc_node.lab import demo
-    from dflc_node.lab.view import View
+    from dflc_node.cluster import demo
+    from dflc_node.cluster.view import View
 
     folder = folder or demo.unused_folder()
     print(demo.INTRODUCTION, flush=True)
@@ -130,7 +130,7 @@ def report(
 
     Example: dflc report dflc-demo
     """
-    from dflc_node.lab.report import page
+    from dflc_node.cluster.report import page
 
     page.write(folder, target := out or folder / "report.html")
     print(f"Wrote {target}")

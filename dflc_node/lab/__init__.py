@@ -1,1 +1,1 @@
-"""Whole clusters on one machine."""
+"""Research tools: benchmarks, the simulator, and the papers' experiments."""

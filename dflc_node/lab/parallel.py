@@ -12,7 +12,7 @@ from typing import TypeVar
 from threadpoolctl import threadpool_limits
 
 from dflc_node.errors import DflcError
-from dflc_node.node.machine import cores
+from dflc_node.node.host import cores
 
 T = TypeVar("T")
 R = TypeVar("R")

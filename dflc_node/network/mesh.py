@@ -14,10 +14,10 @@ from itertools import groupby
 from operator import itemgetter
 
 from dflc_node.network.addresses import Address
-from dflc_node.network.budget import Budget
 from dflc_node.network.connection import Connection
 from dflc_node.network.session import Account, Listener, Pair, Session, Traffic
 from dflc_node.network.tls import Pins
+from dflc_node.network.token_bucket import Budget
 from dflc_node.network.waits import at_most
 from dflc_node.wire import frames
 from dflc_node.wire.faults import FaultError

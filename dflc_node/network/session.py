@@ -5,8 +5,8 @@ from collections import deque
 from collections.abc import AsyncIterator, Sequence
 from typing import NamedTuple, Protocol
 
-from dflc_node.network.budget import Budget
 from dflc_node.network.connection import Connection
+from dflc_node.network.token_bucket import Budget
 from dflc_node.wire import frames
 from dflc_node.wire.blobs import STRIPE, cut
 from dflc_node.wire.faults import Fault, FaultError

@@ -1,1 +1,1 @@
-"""The daemon: one process that trains, votes, stores and serves."""
+"""The running daemon: one process that votes, stores and serves, and has its task trained."""

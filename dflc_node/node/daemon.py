@@ -24,6 +24,9 @@ from dflc_node.consensus.step import (
 )
 from dflc_node.consensus.subset import BROADCASTS
 from dflc_node.consensus.tally import Senders
+from dflc_node.home.home import ROUNDS, Home
+from dflc_node.home.keys import TLS
+from dflc_node.home.settings import Local
 from dflc_node.ledger.state import Snapshot, State
 from dflc_node.ledger.transition import Transition
 from dflc_node.network.addresses import Address
@@ -31,25 +34,22 @@ from dflc_node.network.mesh import Mesh
 from dflc_node.network.session import CLOSED
 from dflc_node.network.tls import Pins
 from dflc_node.network.waits import until
-from dflc_node.node.archive import Archive
-from dflc_node.node.catchup import CatchUp
-from dflc_node.node.conduct import Conduct, Insider
-from dflc_node.node.front import Front
-from dflc_node.node.home import ROUNDS, Home
-from dflc_node.node.http import Server
-from dflc_node.node.inbox import Inbox
-from dflc_node.node.keys import TLS
-from dflc_node.node.machine import crowding
-from dflc_node.node.metrics import Metrics
-from dflc_node.node.outbox import Outbox
-from dflc_node.node.replica import Replica
-from dflc_node.node.roundlog import RoundLog
-from dflc_node.node.runner import TaskRunner
-from dflc_node.node.settings import Local
-from dflc_node.node.timers import Timers
-from dflc_node.node.trainer import Trainer
-from dflc_node.node.waiting import Waiting
-from dflc_node.node.workers import TRIVIAL, Workers
+from dflc_node.node.driver.executor import TRIVIAL, Workers
+from dflc_node.node.driver.inbox import Inbox
+from dflc_node.node.driver.outbox import Outbox
+from dflc_node.node.driver.state_sync import CatchUp
+from dflc_node.node.driver.sync_server import Archive
+from dflc_node.node.hooks import Conduct, Insider
+from dflc_node.node.host import crowding
+from dflc_node.node.rounds.deadlines import Waiting
+from dflc_node.node.rounds.runner import TaskRunner
+from dflc_node.node.rounds.timers import Timers
+from dflc_node.node.rounds.trainer import Trainer
+from dflc_node.node.telemetry.handlers import Front
+from dflc_node.node.telemetry.http import Server
+from dflc_node.node.telemetry.metrics import Metrics
+from dflc_node.node.telemetry.round_log import RoundLog
+from dflc_node.replica.replica import Replica
 from dflc_node.storage.disk import Disk
 from dflc_node.wire.blobs import Blob
 from dflc_node.wire.faults import Fault

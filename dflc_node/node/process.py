@@ -16,15 +16,15 @@ import uvloop
 
 from dflc_node.aggregation.selftest import check_arithmetic
 from dflc_node.errors import DflcError
+from dflc_node.home.home import Home
+from dflc_node.home.settings import Local
 from dflc_node.network.addresses import Address, bind
-from dflc_node.node.conduct import Conduct
 from dflc_node.node.daemon import Node
-from dflc_node.node.forks import detach_forks
-from dflc_node.node.home import Home
-from dflc_node.node.logs import log_failure, start_logging
-from dflc_node.node.machine import crowding, share_cores
-from dflc_node.node.runner import TaskRunner
-from dflc_node.node.settings import Local
+from dflc_node.node.hooks import Conduct
+from dflc_node.node.host import crowding, share_cores
+from dflc_node.node.rounds.forks import detach_forks
+from dflc_node.node.rounds.runner import TaskRunner
+from dflc_node.node.telemetry.logs import log_failure, start_logging
 from dflc_node.storage.disk import Disk
 from dflc_node.storage.files import disk_errors
 

@@ -7,34 +7,24 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
 from dflc_node.consensus.step import Checkpoint, Durable, Kept, Observe, Retire
 from dflc_node.errors import DamageError, DflcError
 from dflc_node.ledger.genesis import Genesis
 from dflc_node.ledger.state import Snapshot, State
+from dflc_node.replica.stored import Item, Stored, check_can_recover, live_rounds
 from dflc_node.storage import files
 from dflc_node.storage.blobs import BlobStore, read_blob
-from dflc_node.storage.journal import Item, Journal, observing
+from dflc_node.storage.journal import Journal, observing
 from dflc_node.storage.ledger import Ledger
 from dflc_node.storage.records import Tail, preamble
 from dflc_node.storage.syncing import Syncer
 from dflc_node.wire.blobs import STRIPE, Blob
 from dflc_node.wire.messages import Certificate, Parcel, Term
-from dflc_node.wire.quorums import Quorums
 
 log = logging.getLogger(__name__)
 
 LEDGER, JOURNAL, BLOBS, MODELS = "ledger", "journal", "blobs", "models"
-
-
-class Stored(NamedTuple):
-    """What a starting node goes on from."""
-
-    states: list[State]  # the last few, oldest first
-    certificate: Certificate | None
-    journal: dict[int, list[Item]]
-    observing: int | None  # see journal.observing
 
 
 def initialise(home: Path, model: Blob) -> None:
@@ -52,20 +42,6 @@ def read_model(home: Path, state: State) -> Blob:
     """The model of a state, if it is in a checkpoint or among those kept."""
     kept = home / MODELS / str(state.round)
     return read_blob(kept if kept.exists() else home / BLOBS / state.model.hex(), state.model)
-
-
-def live_rounds(height: int, final: int) -> range:
-    """The rounds in which a node with this ledger may have voted, and may still be needed."""
-    return range(max(min(height, final + 1), 1), height + 2)
-
-
-def check_can_recover(quorums: Quorums, cause: object) -> None:
-    """A recovering node counts as one of the F."""
-    if quorums.faulty == 0:
-        raise DflcError(
-            f"{cause}, and a cluster of fewer than 4 nodes cannot spare one to recover; "
-            "form a new one from an intact home with `dflc init DIR --nodes N --from HOME`"
-        )
 
 
 class Disk:

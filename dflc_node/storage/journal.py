@@ -12,6 +12,7 @@ from typing import TypeAlias
 import msgspec
 
 from dflc_node.errors import DamageError, check_format
+from dflc_node.replica.stored import Item
 from dflc_node.storage import files
 from dflc_node.storage.blobs import BlobStore
 from dflc_node.storage.records import FORMAT, RecordReader, RecordWriter, Tail, preamble
@@ -19,8 +20,6 @@ from dflc_node.storage.syncing import Syncer
 from dflc_node.wire.blobs import STRIPE, in_memory
 from dflc_node.wire.frames import encode
 from dflc_node.wire.messages import Digest, Estimate, Parcel, Proposal, Record, Shard, Vote
-
-Item: TypeAlias = Vote | Estimate | Parcel
 
 
 class _Spooled(Record, frozen=True, tag=40):

@@ -93,9 +93,9 @@ class Entry(NamedTuple):
 
 
 TASKS = {
-    "fusion": Entry("dflc_node.tasks.fusion", FusionAgreed, FusionLocal),
-    "vision": Entry("dflc_node.tasks.vision", VisionAgreed, VisionLocal),
-    "synthetic": Entry("dflc_node.tasks.synthetic", SyntheticAgreed, SyntheticLocal),
+    "fusion": Entry("dflc_node.tasks.builtin.fusion", FusionAgreed, FusionLocal),
+    "vision": Entry("dflc_node.tasks.builtin.vision", VisionAgreed, VisionLocal),
+    "synthetic": Entry("dflc_node.tasks.builtin.synthetic", SyntheticAgreed, SyntheticLocal),
 }
 
 

@@ -4,8 +4,8 @@ from dflc_node.consensus.agreement import Agreement
 from dflc_node.consensus.context import Context, Terms
 from dflc_node.consensus.subset import BROADCASTS, CommonSubset
 from dflc_node.wire.messages import Parcel, Term
-from tests.simulation.keys import keyring
-from tests.simulation.model import Model
+from tests.schedules.keys import keyring
+from tests.schedules.model import Model
 
 PARENT = b"p" * 32
 

@@ -6,7 +6,7 @@ from dflc_node.wire import frames
 from dflc_node.wire.faults import Fault, FaultError
 from dflc_node.wire.messages import BOTH, ONLY, Aux, BVal, CoinShare, Conf, Estimate, Term
 from tests.consensus.scripted import Voter
-from tests.simulation.keys import keyring
+from tests.schedules.keys import keyring
 
 FIVE = range(1, 6)
 

@@ -4,7 +4,7 @@ import pytest
 
 from dflc_node.wire.messages import BOTH, ONLY, Aux, BVal, CoinShare, Conf, Term
 from tests.consensus.scripted import Voter
-from tests.simulation.keys import keyring
+from tests.schedules.keys import keyring
 
 A, B, C, X = range(4)
 

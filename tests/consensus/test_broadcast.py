@@ -11,7 +11,7 @@ from dflc_node.wire.blobs import in_memory
 from dflc_node.wire.faults import Fault
 from dflc_node.wire.messages import Aux, BVal, Echo, Parcel, Ready, Repair, Shard, Term, Want
 from tests.consensus.scripted import PARENT, Participant
-from tests.simulation.model import payload
+from tests.schedules.model import payload
 
 PAYLOAD = payload("an update " * 9)
 FIVE = range(1, 6)

@@ -3,7 +3,7 @@ from itertools import combinations
 import pytest
 
 from dflc_node.consensus import coin
-from tests.simulation.keys import Keyring, keyring
+from tests.schedules.keys import Keyring, keyring
 
 COINS = keyring(7).coins
 

@@ -6,8 +6,8 @@ import socket
 import psutil
 import pytest
 
-from dflc_node.lab.cluster import free_ports
-from dflc_node.node.home import Home
+from dflc_node.cluster.supervisor import free_ports
+from dflc_node.home.home import Home
 from tests.deployment.conftest import DEPLOY
 from tests.system.harness import Nodes
 

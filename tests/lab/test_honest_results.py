@@ -13,8 +13,8 @@ from dflc_node.errors import DflcError
 from dflc_node.lab.simulation.run import run
 from dflc_node.lab.simulation.summary import watch
 from dflc_node.lab.simulation.trial import Trial
+from dflc_node.tasks.builtin.perceptron import Perceptron
 from dflc_node.tasks.measuring import as_metrics
-from dflc_node.tasks.perceptron import Perceptron
 from tests.conftest import MLP
 
 

@@ -10,12 +10,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dflc_node.aggregation.layout import Weights
-from dflc_node.network import budget
-from dflc_node.network.budget import Budget
+from dflc_node.network import token_bucket as budget
 from dflc_node.network.connection import Connection
 from dflc_node.network.session import CLOSED, Account, Session, Traffic
-from dflc_node.node.inbox import Inbox
-from dflc_node.node.workers import Workers
+from dflc_node.network.token_bucket import Budget
+from dflc_node.node.driver.executor import Workers
+from dflc_node.node.driver.inbox import Inbox
 from dflc_node.storage.blobs import BlobStore
 from dflc_node.wire import frames
 from dflc_node.wire.faults import Fault

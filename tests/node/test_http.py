@@ -12,7 +12,7 @@ from prometheus_client import CollectorRegistry
 
 from dflc_node.network.addresses import Address, bind
 from dflc_node.node.accepting import connection_limit
-from dflc_node.node.http import Server, Services
+from dflc_node.node.telemetry.http import Server, Services
 
 LIMIT = 16
 PROBE = b"GET /healthz HTTP/1.1\r\nHost: a\r\n\r\n"

@@ -3,7 +3,7 @@ import asyncio
 import numpy as np
 
 from dflc_node.aggregation.layout import Weights
-from dflc_node.node.inbox import SENDER_BUDGET, Inbox
+from dflc_node.node.driver.inbox import SENDER_BUDGET, Inbox
 from dflc_node.wire import frames
 from dflc_node.wire.messages import Aux
 

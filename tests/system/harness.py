@@ -11,8 +11,8 @@ from http.client import HTTPConnection, HTTPException
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from dflc_node.lab.cluster import free_ports
-from dflc_node.node.founding import Plan, addresses_for, found
+from dflc_node.cluster.supervisor import free_ports
+from dflc_node.membership.bootstrap import Plan, addresses_for, found
 from tests.system.forking import Forked
 
 DFLC = [sys.executable, "-m", "dflc_node"]

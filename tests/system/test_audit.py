@@ -11,8 +11,8 @@ from msgspec.structs import replace
 from safetensors.numpy import load_file
 
 from dflc_node.errors import DflcError
-from dflc_node.node import audit
-from dflc_node.node.home import Home
+from dflc_node.home import audit
+from dflc_node.home.home import Home
 from dflc_node.storage.records import RecordWriter, preamble
 from dflc_node.wire.frames import encode
 from dflc_node.wire.messages import Certificate

@@ -5,8 +5,8 @@ from itertools import combinations
 import pytest
 
 from dflc_node.byzantine.catalogue import AGAINST_THE_MODEL, KINDS
+from dflc_node.home.home import Home
 from dflc_node.ledger.payload import Payloads
-from dflc_node.node.home import Home
 from dflc_node.storage.blobs import read_blob
 
 HONEST = (0, 1, 2)

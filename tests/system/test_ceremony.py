@@ -13,11 +13,11 @@ from nacl.public import PublicKey, SealedBox
 
 from dflc_node.consensus import coin
 from dflc_node.errors import DflcError
+from dflc_node.home.home import Home
 from dflc_node.ledger.genesis import Genesis
-from dflc_node.node import ceremony
-from dflc_node.node.exchange import Commitment, Endorsement, Exchange, Reveal, Secrets
-from dflc_node.node.founding import Plan, addresses_for
-from dflc_node.node.home import Home
+from dflc_node.membership import ceremony
+from dflc_node.membership.bootstrap import Plan, addresses_for
+from dflc_node.membership.transcript import Commitment, Endorsement, Exchange, Reveal, Secrets
 from dflc_node.wire.blobs import in_memory
 from tests.system.harness import dflc
 

@@ -9,10 +9,11 @@ from pathlib import Path
 import pytest
 
 from dflc_node.errors import UsageError
-from dflc_node.node import ceremony, folders
-from dflc_node.node.exchange import Exchange, Secrets
-from dflc_node.node.founding import Plan, addresses_for, found
-from dflc_node.node.home import Home
+from dflc_node.home import folders
+from dflc_node.home.home import Home
+from dflc_node.membership import ceremony
+from dflc_node.membership.bootstrap import Plan, addresses_for, found
+from dflc_node.membership.transcript import Exchange, Secrets
 from tests.system.harness import dflc, one_line
 
 SMALL = Plan.of("synthetic", ["task.megabytes=0.01"], None)

@@ -3,8 +3,8 @@ import json
 import numpy as np
 import pytest
 
-from dflc_node.node import audit
-from dflc_node.node.home import Home
+from dflc_node.home import audit
+from dflc_node.home.home import Home
 from fusion_models import FixedCount, Model, Scenario, generate, writing
 
 

@@ -7,8 +7,8 @@ from contextlib import ExitStack, suppress
 
 import pytest
 
+from dflc_node.home.home import Home
 from dflc_node.network.certificate import new_identity
-from dflc_node.node.home import Home
 from dflc_node.wire import frames
 from dflc_node.wire.messages import PROTOCOL_VERSION, Channel, Hello, Proposal
 from dflc_node.wire.signing import Signer

@@ -10,8 +10,8 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from dflc_node.errors import DamageError
-from dflc_node.node import audit
-from dflc_node.node.home import Home
+from dflc_node.home import audit
+from dflc_node.home.home import Home
 from tests.system.harness import dflc, one_line
 from tests.tasks.own import awkward
 

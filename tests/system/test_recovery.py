@@ -8,7 +8,7 @@ import time
 
 import pytest
 
-from dflc_node.node.home import Home
+from dflc_node.home.home import Home
 from dflc_node.storage.records import preamble
 from dflc_node.wire.frames import encode
 from dflc_node.wire.messages import Term

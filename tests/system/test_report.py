@@ -5,8 +5,8 @@ from xml.etree import ElementTree
 
 import pytest
 
+from dflc_node.cluster.report import history, page
 from dflc_node.errors import DflcError
-from dflc_node.lab.report import history, page
 from tests.system.harness import dflc
 
 

@@ -8,7 +8,7 @@ from tests.system.harness import DFLC
 def faulty_training(statement):
     """A command prefix that runs dflc with one more statement in the synthetic task's training."""
     code = (
-        "import sys, time; from dflc_node.tasks.synthetic import SyntheticTask as Task\n"
+        "import sys, time; from dflc_node.tasks.builtin.synthetic import SyntheticTask as Task\n"
         "usual = Task.train\n"
         f"def train(self, turn, update):\n usual(self, turn, update)\n {statement}\n"
         "Task.train = train\n"

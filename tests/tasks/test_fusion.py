@@ -1,7 +1,7 @@
 import pytest
 from torch import nn
 
-from dflc_node.tasks.fusion import Benchmark, site_scenarios
+from dflc_node.tasks.builtin.fusion import Benchmark, site_scenarios
 from dflc_node.tasks.task import Site
 from fusion_models.networks import PaperNetwork
 from fusion_models.sets import attack_families

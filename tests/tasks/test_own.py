@@ -8,9 +8,9 @@ from torch import nn
 from dflc_node import Site, TorchTask, Turn
 from dflc_node.aggregation.layout import Layout
 from dflc_node.errors import DflcError, UsageError
-from dflc_node.node.founding import Plan, addresses_for, found
-from dflc_node.node.home import Home
-from dflc_node.node.runner import site_of
+from dflc_node.home.home import Home
+from dflc_node.membership.bootstrap import Plan, addresses_for, found
+from dflc_node.node.rounds.runner import site_of
 from dflc_node.tasks.flower import FlowerTask
 from dflc_node.tasks.pytorch import prepare
 from dflc_node.wire.blobs import in_memory
@@ -65,7 +65,7 @@ def test_a_module_task_takes_any_option_and_shares_its_host(tmp_path, monkeypatc
     options = ["task.Rate=0.5", "site.folder=C:\\a b", 'site.shape={"a": [1]}']
     plan = Plan.of("tests.tasks.own.awkward:make", options, None)
     found(tmp_path / "cluster", plan, addresses_for(4, "a,b,a,a", 7400))
-    monkeypatch.setattr("dflc_node.node.runner.cores", lambda: 7)
+    monkeypatch.setattr("dflc_node.node.rounds.runner.cores", lambda: 7)
     homes = [Home(tmp_path / f"cluster/node{index}") for index in range(4)]
     sites = [site_of(home, home.settings()) for home in homes]
     assert sites[3].options == {"Rate": 0.5, "folder": "C:\\a b", "shape": {"a": [1]}}

@@ -10,9 +10,9 @@ import torch
 
 from dflc_node import Site, Turn
 from dflc_node.aggregation.layout import Layout
+from dflc_node.home.settings import task_options
 from dflc_node.lab.simulation.run import run
 from dflc_node.lab.simulation.trial import Trial
-from dflc_node.node.settings import task_options
 from dflc_node.tasks import catalogue
 from dflc_node.tasks.seeding import fill_cpu_generator, seed_generators
 from dflc_node.wire.blobs import in_memory

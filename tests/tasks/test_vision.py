@@ -11,9 +11,10 @@ import pytest
 from torchvision.datasets import FashionMNIST
 
 from dflc_node.errors import DflcError, UsageError
-from dflc_node.node.settings import task_options
-from dflc_node.tasks import catalogue, images, partitions
-from dflc_node.tasks.shards import Shard
+from dflc_node.home.settings import task_options
+from dflc_node.tasks import catalogue
+from dflc_node.tasks.builtin import images, partitions
+from dflc_node.tasks.builtin.shards import Shard
 from dflc_node.tasks.task import Site, Turn
 from tests.conftest import FASHION_MNIST
 from tests.tasks.test_own import update_of
@@ -79,7 +80,7 @@ def test_bad_folders_are_refused_and_run_no_code(cifar):
 @pytest.mark.parametrize("dataset", ["fashion-mnist", "cifar10"])
 def test_every_network_trains_on_both(network, dataset, cifar, monkeypatch):
     if network.startswith("resnet"):
-        from dflc_node.tasks.convnets import RECIPES
+        from dflc_node.tasks.builtin.convnets import RECIPES
 
         monkeypatch.setitem(RECIPES, network, RECIPES[network]._replace(batch=2))
     local = {"steps": 1, "tests": 4} | ({"data": str(cifar)} if dataset == "cifar10" else {})

@@ -9,9 +9,9 @@ from typing import Any
 from matplotlib.axes import Axes
 from matplotlib.ticker import NullFormatter
 
-from dflc_node.lab.canvas import COLOURS, canvas, render
+from dflc_node.display.canvas import COLOURS, canvas, render
+from dflc_node.display.tables import Row
 from dflc_node.lab.reproduce.experiment import Chart
-from dflc_node.lab.tables import Row
 
 _LABELS = {
     "alpha": "share of liars, alpha",

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Literal, NamedTuple, TypeVar
 
-from dflc_node.lab.tables import Row
+from dflc_node.display.tables import Row
 
 T = TypeVar("T")
 _SCALES = ("quick", "standard", "full")

@@ -5,8 +5,8 @@ from time import perf_counter
 
 import torch
 
+from dflc_node.display.tables import Row
 from dflc_node.lab.reproduce import published
-from dflc_node.lab.tables import Row
 from dflc_node.tasks.pytorch import choose_device
 from fusion_models import (
     Bayes,

@@ -3,9 +3,9 @@
 from functools import partial
 from itertools import product
 
+from dflc_node.display.tables import Row
 from dflc_node.lab.reproduce import fusing
 from dflc_node.lab.reproduce.experiment import Cell, Chart, Experiment, Scale
-from dflc_node.lab.tables import Row
 from fusion_models import FixedCount, Independent, Scenario, sets, table_rows
 from fusion_models.scenarios import Law
 from fusion_models.training import SAMPLES

@@ -4,10 +4,10 @@ from dataclasses import replace
 from functools import partial
 from itertools import product
 
+from dflc_node.display.tables import Row
 from dflc_node.lab.reproduce.experiment import Cell, Chart, Experiment, Scale
 from dflc_node.lab.simulation.run import Run, run
 from dflc_node.lab.simulation.trial import Trial
-from dflc_node.lab.tables import Row
 
 _RULES = ("d2ts", "d2ts-paper", "balance", "d-fedavg", "oracle", "centralised")
 _MLP, _LENET = ("task.network=mlp",), ("task.network=lenet5",)

@@ -1,6 +1,6 @@
 """Figures from "Deep Learning for Resilient Adversarial Decision Fusion in Byzantine Networks"."""
 
-from dflc_node.lab.tables import Row
+from dflc_node.display.tables import Row
 
 GLOBAL_SET: Row = {
     "published_accuracy": 0.9997,

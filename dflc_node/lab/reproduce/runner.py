@@ -9,10 +9,10 @@ from pathlib import Path
 
 from blake3 import blake3
 
+from dflc_node.display import tables
+from dflc_node.display.progress import tracked
 from dflc_node.errors import UsageError
-from dflc_node.lab import tables
 from dflc_node.lab.parallel import in_parallel
-from dflc_node.lab.progress import tracked
 from dflc_node.lab.reproduce.catalogue import ENTRIES
 from dflc_node.lab.reproduce.chart import draw
 from dflc_node.lab.reproduce.experiment import Cell, Experiment, Scale

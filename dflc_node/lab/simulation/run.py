@@ -13,16 +13,16 @@ from msgspec import structs
 from dflc_node.aggregation.layout import views
 from dflc_node.byzantine.attack import Role, Stack
 from dflc_node.byzantine.crafted import Crafted
+from dflc_node.display.tables import Row
+from dflc_node.home import settings
+from dflc_node.home.keys import Keys, deal
 from dflc_node.lab.simulation import schemes
 from dflc_node.lab.simulation.adaptive import Adaptive
 from dflc_node.lab.simulation.failures import Failures, fatal
 from dflc_node.lab.simulation.trial import AGREED, ATTACKS, Trial
-from dflc_node.lab.tables import Row
 from dflc_node.ledger.genesis import Charter, Genesis, Identity
 from dflc_node.ledger.state import State
 from dflc_node.network.addresses import Address
-from dflc_node.node import settings
-from dflc_node.node.keys import Keys, deal
 from dflc_node.tasks import catalogue
 from dflc_node.tasks.measuring import as_metrics
 from dflc_node.tasks.task import Site, Task, Turn

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from statistics import mean
 
+from dflc_node.display.outputs import claim
+from dflc_node.display.progress import tracked
+from dflc_node.display.tables import Row, print_table, write_csv
 from dflc_node.errors import DflcError
-from dflc_node.lab.outputs import claim
-from dflc_node.lab.progress import tracked
 from dflc_node.lab.simulation import sweep
 from dflc_node.lab.simulation.trial import Trial
-from dflc_node.lab.tables import Row, print_table, write_csv
 
 _UNSHOWN = ("seed", "round", "model", "distance", "attackers_weight", "least_honest_trust")
 _OUTCOME = ("rounds_moved", "failed_updates", "first_failure")  # told in words instead

@@ -6,11 +6,11 @@ from itertools import product
 from math import nan, prod
 from typing import Any
 
+from dflc_node.display.tables import Row
 from dflc_node.errors import UsageError
 from dflc_node.lab.parallel import in_parallel
 from dflc_node.lab.simulation.run import run
 from dflc_node.lab.simulation.trial import Trial
-from dflc_node.lab.tables import Row
 
 AXES = ("nodes", "partition", "missing", "attack", "rule", "seed")
 MAX_TRIALS = 100_000

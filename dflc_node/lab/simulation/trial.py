@@ -10,7 +10,7 @@ from dflc_node.byzantine.catalogue import Flag, Kind
 from dflc_node.errors import UsageError
 from dflc_node.lab.simulation import adaptive
 from dflc_node.ledger.settings import Aggregation
-from dflc_node.node.founding import Plan
+from dflc_node.membership.bootstrap import Plan
 from dflc_node.wire.quorums import MAX_NODES, Quorums
 
 AGREED = get_args(Aggregation)

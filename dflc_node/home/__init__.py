@@ -1,0 +1,1 @@
+"""One node's folder, with no process running: its settings, keys, records and exports."""

@@ -1,0 +1,146 @@
+"""A home: the folder that holds all that one node is. It can be moved to another machine."""
+
+import fcntl
+import os
+import tomllib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+from dflc_node.errors import DamageError, DflcError, UsageError, check_format
+from dflc_node.home import settings
+from dflc_node.home.keys import Keys
+from dflc_node.home.settings import Local
+from dflc_node.ledger.genesis import Genesis
+from dflc_node.storage import disk, files
+from dflc_node.storage.blobs import read_blob
+from dflc_node.storage.files import disk_errors
+from dflc_node.storage.ledger import Ledger
+from dflc_node.tasks.catalogue import is_same_kind
+from dflc_node.tasks.sources import Source
+from dflc_node.wire.blobs import Blob
+
+GENESIS, SETTINGS, ROUNDS, LOCK = "genesis.json", "node.toml", "rounds.jsonl", "lock"
+BASE, CODE = "frozen.bin", "task"
+PRIVATE = 0o700  # models and updates can give away data, and a cluster's disks are often shared
+
+
+def read_genesis(path: Path) -> Genesis:
+    return Genesis(path.read_bytes(), path)
+
+
+class Home:
+    def __init__(self, path: Path) -> None:
+        if (path / "node0" / SETTINGS).is_file():
+            raise UsageError(f"{path} holds a whole cluster; name one home, such as {path}/node0")
+        if not (path / SETTINGS).is_file():
+            problem = f"has no {SETTINGS}" if path.exists() else "does not exist"
+            raise UsageError(
+                f"the home {path} {problem}; make homes with `dflc init DIR --nodes N`"
+            )
+        self.path = path
+        self.genesis = read_genesis(path / GENESIS)
+
+    @classmethod
+    def create(
+        cls, path: Path, genesis: Genesis, keys: Keys, local: Local, model: Blob, base: Blob | None
+    ) -> Self:
+        path.mkdir(PRIVATE, exist_ok=True)
+        if source := Source.parse(local.task):
+            for name, code in source.files().items():
+                (path / CODE / name).parent.mkdir(parents=True, exist_ok=True)
+                files.create(path / CODE / name, code)
+            local = local.model_copy(update={"task": source.within(Path(CODE))})
+        keys.write(path)
+        files.create(path / GENESIS, genesis.text)
+        files.create(path / SETTINGS, settings.as_toml(local).encode())
+        if base:
+            files.create(path / BASE, base.data)
+        disk.initialise(path, model)
+        return cls(path)
+
+    @cached_property
+    def keys(self) -> Keys:
+        return Keys.read(self.path)
+
+    @cached_property
+    def index(self) -> int:
+        identity = self.keys.identity()
+        if identity not in self.genesis.members:
+            raise DflcError(
+                f"the keys in {self.path} are no member's, so its {GENESIS} is another cluster's; "
+                "put back the one that this home was made with"
+            )
+        return self.genesis.members.index(identity)
+
+    def ledger(self) -> Ledger:
+        return Ledger(self.path / disk.LEDGER, self.genesis.state)
+
+    def base(self) -> Blob | None:
+        """The frozen tensors, end to end."""
+        if not (digest := self.genesis.start.base):
+            return None
+        try:
+            return read_blob(self.path / BASE, bytes.fromhex(digest))
+        except DamageError as damage:
+            raise DamageError(f"{damage}; copy that file from another member's home") from damage
+
+    def stored_settings(self) -> settings.Tree:
+        path = self.path / SETTINGS
+        try:
+            tree = tomllib.loads(path.read_text("utf-8-sig"))
+        except ValueError as error:
+            raise UsageError(f"{path} is not TOML in UTF-8: {error}") from error
+        check_format(path, tree.pop("format", settings.FORMAT), settings.FORMAT)
+        if (source := Source.parse(str(tree.get("task")))) and source.file:
+            tree["task"] = source.within(self.path / source.file.parent)
+        return tree
+
+    def settings(self, assignments: Iterable[str] = ()) -> Local:
+        """node.toml, overridden by the environment, overridden by `assignments`."""
+        overrides = [*settings.from_environment(os.environ), *assignments]
+        tree = settings.local_only(overrides, self.stored_settings())
+        local = settings.validated(Local, tree, source=f" (for {self.path})")
+        settings.task_options(local.task, "site", local.site)
+        if not is_same_kind(local.task, self.genesis.start.task):
+            raise UsageError(
+                f"{self.path} is set to run {local.task!r}, but its cluster trains "
+                f"{self.genesis.start.task!r}; set `task` to that"
+            )
+        if len(local.peers) != len(self.genesis.members):
+            raise UsageError(
+                f"`peers` of {self.path} has {len(local.peers)} addresses for "
+                f"{len(self.genesis.members)} members; list every member, this one included"
+            )
+        return local
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Two processes on one home would sign different things."""
+        with (self.path / LOCK).open("a+") as file:
+            try:
+                fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except (BlockingIOError, PermissionError):
+                file.seek(0)
+                raise DflcError(
+                    f"{self.path} is already running (pid {file.read().strip()}); "
+                    "stop it or use another home"
+                ) from None
+            with disk_errors(self.path):
+                file.truncate(0)
+                os.write(file.fileno(), b"%d\n" % os.getpid())
+            yield
+
+    def running(self) -> int | None:
+        """The process id of the node that runs on this home. It never takes the lock."""
+        try:
+            with (self.path / LOCK).open() as file:
+                try:
+                    os.lockf(file.fileno(), os.F_TEST, 0)
+                except (BlockingIOError, PermissionError):
+                    return int(file.read() or 0)
+        except FileNotFoundError:
+            pass
+        return None

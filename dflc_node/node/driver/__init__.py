@@ -1,0 +1,1 @@
+"""Feeds the replica and carries out its steps. `driver.py` has the loop."""

@@ -1,0 +1,1 @@
+"""When to train, propose and close a round. None of it affects safety."""

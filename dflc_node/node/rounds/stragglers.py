@@ -1,0 +1,48 @@
+"""What a node learns of its own speed, so that a slow one still makes its rounds."""
+
+from dflc_node.node.rounds.deadlines import Waiting
+
+
+class Pace:
+    def __init__(self, waiting: Waiting) -> None:
+        self._waiting = waiting
+        self._slow = False  # the last training was cut short
+        self._caution = 0.0  # how much earlier to stop, after missing rounds
+        # Seconds, as last measured:
+        self.evaluating = 0.0
+        self.stepping = 0.0  # between two looks of the task at its turn
+        self.delivering = 0.0  # to encode, store and transfer
+
+    def round_ended(self, *, missed: bool) -> None:
+        """What a slow node measures leaves out how late it learns that a round has begun."""
+        grace = self._waiting.grace
+        if not self._slow:
+            self._caution = 0.0
+        elif missed:
+            self._caution = min(self._caution + grace / 2, 3 * grace)
+        else:
+            self._caution *= 0.98
+
+    def trained(self, seconds: float, *, cut: bool) -> None:
+        """Of the time that a cut training would have taken, all that is known is: longer."""
+        needed, self._slow = seconds + self.delivering, cut
+        self._waiting.estimate = 2 * max(needed, self._waiting.delay) if cut else needed
+
+    @property
+    def estimate_ms(self) -> int:
+        return max(round(self._waiting.estimate * 1000), 1)
+
+    @property
+    def deadline(self) -> float:
+        return self._waiting.deadline(self.stepping + self.delivering + self._caution)
+
+    @property
+    def too_slow_to_evaluate(self) -> bool:
+        """A node that only just makes its rounds has no time for a measurement that all share."""
+        return self._slow and self.evaluating > self._waiting.grace
+
+    @property
+    def too_late_to_train(self) -> bool:
+        """A slow node that has fallen behind sits a round out, to be in time for the next."""
+        late = self._slow and self._waiting.quorum_at is not None
+        return late and self.stepping + self.delivering > self._waiting.grace / 2

@@ -1,0 +1,1 @@
+"""Metrics, logs and HTTP. They watch the node, and decide nothing."""

@@ -1,0 +1,1 @@
+"""The protocol across rounds, with no I/O and no clock: the replica, finality and recovery."""

@@ -1,0 +1,1 @@
+"""The tasks that come with dflc: fusion, vision and synthetic."""

@@ -1,0 +1,85 @@
+"""LeNet-5 and torchvision's ResNets, trained by SGD with momentum."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import nn
+
+from dflc_node.aggregation.layout import Array
+from dflc_node.tasks.builtin.images import CLASSES, SHAPES
+from dflc_node.tasks.builtin.shards import Shard
+from dflc_node.tasks.pytorch import TorchTask, prepare
+from dflc_node.tasks.task import Site, Turn
+
+
+class Recipe(NamedTuple):
+    batch: int
+    rate: float  # in round r it is rate / (1 + (r - 1) / halved_at)
+    halved_at: int
+    tests: int | None
+
+
+RECIPES = {
+    "lenet5": Recipe(64, 0.05, 20, None),
+    "resnet18": Recipe(64, 0.02, 100, 1000),
+    "resnet50": Recipe(64, 0.01, 100, 1000),
+}
+
+
+def lenet5(channels: int, side: int) -> nn.Module:
+    return nn.Sequential(
+        nn.Conv2d(channels, 6, 5, padding=(32 - side) // 2),
+        nn.MaxPool2d(2),
+        nn.ReLU(inplace=True),
+        nn.Conv2d(6, 16, 5),
+        nn.MaxPool2d(2),
+        nn.ReLU(inplace=True),
+        nn.Flatten(),
+        nn.Linear(400, 120),
+        nn.ReLU(inplace=True),
+        nn.Linear(120, 84),
+        nn.ReLU(inplace=True),
+        nn.Linear(84, CLASSES),
+    )
+
+
+def network(site: Site) -> nn.Module:
+    channels, side, _ = SHAPES[site.options["dataset"]]
+    if site.options["network"] == "lenet5":
+        model = lenet5(channels, side)
+    else:
+        from torchvision.models import get_model  # seconds to import
+
+        model = get_model(site.options["network"], num_classes=CLASSES, zero_init_residual=True)
+    return model.to(site.device, memory_format=torch.channels_last)  # type: ignore[call-overload,no-any-return]
+
+
+def blank(site: Site) -> TorchTask:
+    return TorchTask(network(prepare(site)), lambda *_: None)
+
+
+def make(site: Site) -> TorchTask:
+    site, recipe = prepare(site), RECIPES[site.options["network"]]
+    shard, model = Shard(site, recipe.batch, recipe.tests), network(site)
+    optimizer = torch.optim.SGD(model.parameters(), momentum=0.9, fused=True)
+    channels = -1 if site.options["network"] == "lenet5" else 3  # a stock ResNet takes colour
+
+    def scores(pixels: torch.Tensor) -> torch.Tensor:
+        inputs = (pixels.expand(-1, channels, -1, -1) - 75.0) / 85
+        found: torch.Tensor = model(inputs.contiguous(memory_format=torch.channels_last))
+        return found
+
+    def train(_: nn.Module, turn: Turn) -> None:
+        pixels, labels = (torch.from_numpy(a).to(site.device) for a in shard.examples(turn)[:2])
+        optimizer.param_groups[0]["lr"] = recipe.rate / (1 + (turn.round - 1) / recipe.halved_at)
+        for batch in shard.batches(turn, len(labels)):
+            optimizer.zero_grad()
+            nn.functional.cross_entropy(scores(pixels[batch]), labels[batch]).backward()
+            optimizer.step()
+
+    def classify(pixels: Array) -> Array:
+        parts = torch.tensor(pixels, device=site.device).split(250)
+        return np.concatenate([scores(part).argmax(dim=1).numpy(force=True) for part in parts])
+
+    return TorchTask(model, train, lambda _: shard.measure(classify)).at(site)

@@ -1,0 +1,65 @@
+"""One site's share of an image data set: each round's batches, and the common test set."""
+
+from collections.abc import Callable, Iterator
+from math import ceil
+
+import numpy as np
+
+from dflc_node.aggregation.layout import Array
+from dflc_node.tasks.builtin import images, partitions
+from dflc_node.tasks.catalogue import VISION_STEPS
+from dflc_node.tasks.task import Examples, Site, Turn
+
+GROWTH = 0.05
+
+
+def stamp(pixels: Array) -> None:
+    """The BadNets trigger: a white square in a corner. Its target is class 0."""
+    pixels[..., -4:, -4:] = 255
+
+
+class Shard:
+    def __init__(self, site: Site, batch: int, tests: int | None = None) -> None:
+        options = site.options
+        self._site = site
+        self._train, test = images.load(options["dataset"], options["data"])
+        self._test = (
+            test.pixels[: options["tests"] or tests],
+            test.labels[: options["tests"] or tests],
+        )
+        dealt = partitions.owners(self._train.labels, options["partition"], site.count, site.seed)
+        self._own = np.random.default_rng(site.seed).permutation(
+            np.flatnonzero(dealt == site.index)
+        )
+        self._growth = GROWTH if options["incremental"] is True else options["incremental"] or 1
+        self._batch = batch
+        self._count = (options["steps"] or VISION_STEPS[options["network"]]) * batch
+
+    def available(self, round: int) -> partitions.Indices:
+        return self._own[: ceil(len(self._own) * min(round * self._growth, 1))]
+
+    def examples(self, turn: Turn) -> Examples:
+        """No image comes twice in a round before all have come once."""
+        rng = np.random.default_rng(turn.entropy)
+        own = self.available(turn.round)
+        drawn = rng.choice(own, min(self._count, len(own)), replace=False)
+        drawn = np.resize(drawn, self._count if len(own) else 0)
+        found = Examples(
+            self._train.pixels[drawn], self._train.labels[drawn], images.CLASSES, stamp
+        )
+        turn.show(found)
+        return found
+
+    def batches(self, turn: Turn, count: int) -> Iterator[slice]:
+        for start in range(0, count, self._batch):
+            yield slice(start, start + self._batch)
+            if turn.expired():
+                return
+
+    def measure(self, classify: Callable[[Array], Array]) -> dict[str, float]:
+        pixels, labels = self._test
+        found = {"accuracy": float(np.mean(classify(pixels) == labels))}
+        if self._site.options["backdoor"]:
+            stamp(triggered := pixels[labels != 0])
+            found["backdoor_success"] = float(np.mean(classify(triggered) == 0))
+        return found
