@@ -15,7 +15,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from dflc_node.cluster.supervisor import free_ports
-from dflc_node.lab.bench.measure import measure as bench
+from dflc_node.lab.bench import measure as bench
 from dflc_node.tasks.builtin.synthetic import TENSORS
 
 SIZES = ["4:0.25", "4:2", "4:11.8", "4:45", "7:45", "13:45"]

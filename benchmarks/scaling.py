@@ -6,9 +6,9 @@ from pathlib import Path
 from unittest.mock import patch
 
 import psutil
-from dflc_node.lab.bench.measure.measure import measure
 
 from benchmarks.rounds import cluster, timed
+from dflc_node.lab.bench.measure import measure
 from dflc_node.node.host import cores
 
 TMPFS = Path("/dev/shm")

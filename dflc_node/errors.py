@@ -17,6 +17,10 @@ class DamageError(DflcError):
     """Stored bytes are not those that were written."""
 
 
+class MissingError(DamageError):
+    """A stored file is gone. Beside a running node, that may only mean that it was pruned."""
+
+
 class DiskError(DflcError):
     """The home cannot be written to."""
 

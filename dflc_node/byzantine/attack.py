@@ -10,11 +10,16 @@ from dflc_node.aggregation.layout import Float32s
 from dflc_node.byzantine import record
 from dflc_node.byzantine.catalogue import KINDS, Flag, Kind
 from dflc_node.byzantine.eavesdropping import overhear
+from dflc_node.byzantine.insider import Insider
+from dflc_node.consensus.context import Member
 from dflc_node.home.home import Home
 from dflc_node.ledger.genesis import Genesis
 from dflc_node.ledger.payload import Payloads
 from dflc_node.ledger.state import State
-from dflc_node.node.hooks import Conduct, Insider, Send
+from dflc_node.network.mesh import Mesh
+from dflc_node.node.driver.outbox import Send
+from dflc_node.node.hooks import Conduct
+from dflc_node.replica.replica import Replica
 from dflc_node.tasks.task import Examples
 from dflc_node.wire.blobs import Blob, MakeBlob
 from dflc_node.wire.messages import Message
@@ -57,9 +62,9 @@ class Attack(Conduct):
 
     @property
     def active(self) -> bool:
-        return self.node.replica.round >= self.start
+        return max(self.node.replica.round, 1) >= self.start
 
-    def outbox(self, node: Insider, send: Send) -> Send:
+    def wrap_outbox(self, node: Insider, send: Send) -> Send:
         self.node, self._onward = node, send
         self.me, self.quorums = node.member.signer.index, node.genesis.quorums
         self.peers = [peer for peer in range(self.quorums.nodes) if peer != self.me]
@@ -78,7 +83,7 @@ class Attack(Conduct):
         return self.forge(parent, payload) if parent.round + 1 >= self.start else payload
 
     def _route(self, peers: Collection[int], message: Message) -> None:
-        if getattr(message, "round", self.node.replica.round) < self.start:
+        if max(getattr(message, "round", self.node.replica.round), 1) < self.start:
             self._onward(peers, message)
         else:
             for peer in peers:
@@ -98,10 +103,14 @@ class Stack(Conduct):
         for attack in self.attacks:
             attack.role = role
 
-    def outbox(self, node: Insider, send: Send) -> Send:
+    def outbox(
+        self, genesis: Genesis, member: Member, payloads: Payloads, replica: Replica, mesh: Mesh
+    ) -> Send:
+        node = Insider(genesis, member, payloads, replica, mesh)
+        send: Send = mesh.send
         self.cast(Role(node.genesis, node.payloads, node.member.make_blob, partial(overhear, node)))
         for attack in reversed(self.attacks):
-            send = attack.outbox(node, send)
+            send = attack.wrap_outbox(node, send)
         return send
 
     def heard(self, message: Message) -> None:

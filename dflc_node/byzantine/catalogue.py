@@ -42,6 +42,7 @@ KINDS = AGAINST_THE_MODEL | {
     "bad-coin": Kind(".votes:BadCoin", "splits the vote to force a coin, and sends false shares"),
     "conflicting-votes": Kind(".votes:ConflictingVotes", "votes both ways, in either order"),
     "bad-checkpoint": Kind(".votes:BadCheckpoint", "serves false checkpoints and attestations"),
+    "drip": Kind(".traffic:Drip", "serves checkpoints one small part at a time", {"seconds": 2}),
     "flood": Kind(".traffic:Flood", "sends useless votes and payloads as fast as peers take them"),
     "garbage": Kind(".traffic:Garbage", "sends random, truncated and oversized frames"),
     "delay": Kind(".traffic:Delay", "holds back all that it sends", {"seconds": 0.4}),

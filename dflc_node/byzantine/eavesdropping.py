@@ -3,7 +3,7 @@
 import math
 import time
 
-from dflc_node.node.hooks import Insider
+from dflc_node.byzantine.insider import Insider
 from dflc_node.wire.blobs import Blob
 
 HANDSHAKE = 0  # the delay that colluders claim, to know each other. No honest update has it.
@@ -24,7 +24,7 @@ def overhear(node: Insider, round: int) -> list[Blob]:
         peers, now = set(node.mesh.sessions) - node.replica.state.excluded, time.monotonic()
         if len(honest) >= quorums.quorum:
             deadline = min(deadline, now + node.genesis.settings.grace.floor / 4)
-        elif heard:  # an honest node may be down, and the round may need this one
+        if heard:  # an honest node may be down, and the round may need this one
             deadline = min(deadline, now + 1 + (now - started) + node.replica.state.delay / 1000)
         complete = len(heard) >= quorums.quorum - 1 and peers <= heard.keys()
         if complete or now > deadline or node.replica.state.round >= round:

@@ -2,11 +2,23 @@
 
 import asyncio
 import random
+from collections import defaultdict
 
 from dflc_node.byzantine.attack import Attack
 from dflc_node.byzantine.catalogue import Flag
 from dflc_node.wire import frames
-from dflc_node.wire.messages import MAX_EPOCHS, Attest, Aux, BVal, Message, Parcel, Ready, Signed
+from dflc_node.wire.messages import (
+    MAX_EPOCHS,
+    Attest,
+    Aux,
+    BVal,
+    FetchCheckpoint,
+    Fetched,
+    Message,
+    Parcel,
+    Ready,
+    Signed,
+)
 
 _PAUSE = 0.01  # seconds between looks at whether a peer has taken the last burst
 
@@ -19,6 +31,23 @@ class Silent(Attack):
 class Delay(Attack):
     def intercept(self, peer: int, message: Message) -> None:
         asyncio.get_running_loop().call_later(self.options["seconds"], self.send, peer, message)
+
+
+class Drip(Attack):
+    """Offers its checkpoint at once, and then gives one true answer every so often."""
+
+    def __init__(self, flag: Flag) -> None:
+        super().__init__(flag)
+        self._next = defaultdict[int, float](float)  # when each peer gets its last answer so far
+
+    def intercept(self, peer: int, message: Message) -> None:
+        match message:
+            case Parcel(Fetched(request)) if type(request) is not FetchCheckpoint:
+                loop = asyncio.get_running_loop()
+                self._next[peer] = max(self._next[peer], loop.time()) + self.options["seconds"]
+                loop.call_at(self._next[peer], self.send, peer, message)
+            case _:
+                self.send(peer, message)
 
 
 class Flood(Attack):

@@ -13,15 +13,15 @@ from dflc_node.wire.messages import (
     Aux,
     Ballot,
     BVal,
-    CheckpointPart,
     CoinShare,
     Conf,
     Echo,
+    FetchCheckpoint,
+    Fetched,
     Message,
     Parcel,
     Ready,
     Shard,
-    States,
     Term,
 )
 
@@ -44,7 +44,7 @@ class ConflictingVotes(Attack):
 class BadCheckpoint(Attack):
     def intercept(self, peer: int, message: Message) -> None:
         match message:
-            case Parcel(CheckpointPart() | States() as label, body):
+            case Parcel(Fetched(request) as label, body) if type(request) is not FetchCheckpoint:
                 message = Parcel(label, corrupted(body))
             case Attest():
                 self.send(peer, message)

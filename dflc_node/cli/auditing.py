@@ -1,13 +1,14 @@
-"""status, export and verify. They only read a home, so they work beside a running node."""
+"""status, export, verify, backup and restore. They work beside a running node."""
 
 import json
+import shlex
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option, Typer
 
 from dflc_node.cli import options
-from dflc_node.errors import UsageError
+from dflc_node.errors import DamageError, UsageError
 from dflc_node.wire.quorums import node_names
 
 app = Typer()
@@ -18,22 +19,33 @@ def status(
     path: options.HomePath,
     as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
-    """Show a home's last final round.
+    """Show a home's last final round. It exits 1 if the home is damaged.
 
     Example: dflc status cluster/node0 --json
     """
-    from dflc_node.aggregation.reasons import explain
     from dflc_node.home.home import Home
     from dflc_node.home.status import status
 
     found = status(Home(path))
     if as_json:
         print(json.dumps(found))
-        return
+    else:
+        _print_status(found)
+    if found["damage"]:
+        raise DamageError(found["damage"])
+
+
+def _print_status(found: dict[str, Any]) -> None:
+    from dflc_node.aggregation.reasons import explain
+
     process = f"running (pid {found['pid']})" if found["running"] else "not running"
     print(f"node{found['node']} of {found['nodes']}, task {found['task']}: {process}")
     if found["recovering"]:
         print("It is recovering: it observes, and does not vote yet.")
+    for problem in filter(None, (found["frozen"], found["failing"])):
+        print(f"{problem[0].upper()}{problem[1:]}.")
+    if found["damage"]:
+        print("It is damaged, so what follows may be out of date.")
     print(f"genesis  {found['genesis']}\nmodel    {found['model']}")
     print(
         f"round    {found['round']}, certified by {node_names(found['signers']) or 'the genesis'}"
@@ -48,17 +60,17 @@ def export(
     path: options.HomePath,
     target: Annotated[Path, Argument(metavar="MODEL.safetensors", help="The file to write.")],
     round: Annotated[
-        int | None, Option(min=0, metavar="R", help="An earlier round that `keep_every` kept.")
+        int | None, Option(min=0, metavar="R", help="An earlier round, if its model was kept.")
     ] = None,
 ) -> None:
     """Write the last final model, with its certificate.
 
     Example: dflc export cluster/node0 model.safetensors
     """
-    from dflc_node.home import audit
+    from dflc_node.home.export import export
     from dflc_node.home.home import Home
 
-    state = audit.export(Home(path), target, round)
+    state = export(Home(path), target, round)
     print(f"Wrote the model of round {state.round} ({state.model.hex()[:12]}) to {target}")
 
 
@@ -74,15 +86,51 @@ def verify(
 
     Example: dflc verify model.safetensors --genesis cluster/genesis.json
     """
-    from dflc_node.home import audit
+    from dflc_node.home.export import verify_export
     from dflc_node.home.home import Home, read_genesis
+    from dflc_node.home.verify import verify_home
 
     if not path.is_file():
         home = Home(path)
-        state, proof = audit.verify_home(home, read_genesis(genesis) if genesis else home.genesis)
+        state, proof = verify_home(home, read_genesis(genesis) if genesis else home.genesis)
     elif genesis:
-        state, proof = audit.verify_export(path, read_genesis(genesis))
+        state, proof = verify_export(path, read_genesis(genesis))
     else:
         raise UsageError("a model is checked against its cluster's genesis; add --genesis FILE")
     signers = node_names(node for node, _ in proof.signatures) if proof else "the genesis"
     print(f"OK: round {state.round}, model {state.model.hex()}, certified by {signers}")
+
+
+@app.command()
+def backup(
+    path: options.HomePath,
+    target: Annotated[Path, Argument(metavar="FILE", help="The tar file to write.")],
+) -> None:
+    """Copy a home into one file, private keys included. Its node may be running.
+
+    Example: dflc backup cluster/node0 node0.tar
+    """
+    from dflc_node.home.backup import back_up
+    from dflc_node.home.home import Home
+
+    state = back_up(Home(path), target)
+    print(f"Wrote round {state.round} of {path} to {target}. Keep it private: it holds the keys.")
+
+
+@app.command()
+def restore(
+    source: Annotated[Path, Argument(metavar="FILE", help="From `dflc backup`.")],
+    path: Annotated[Path, Argument(metavar="HOME", help="A new or empty folder.")],
+) -> None:
+    """Make a home from a backup.
+
+    Example: dflc restore node0.tar cluster/node0
+    """
+    from dflc_node.home.backup import unpack
+    from dflc_node.home.folders import new_folder
+    from dflc_node.home.home import PRIVATE, Home
+
+    with new_folder(path) as draft:
+        path.chmod(PRIVATE)
+        unpack(source, draft)
+    print(f"Restored round {Home(path).ledger().final}. Next: dflc run {shlex.quote(str(path))}")

@@ -109,8 +109,8 @@ def bench(
     counts, flags = _numbers(_items(nodes, "4"), "--nodes"), options.flags_by_node(byzantine)
     if not all(0 < count <= MAX_NODES for count in counts):
         raise UsageError(f"--nodes takes 1 to {MAX_NODES}")
-    from dflc_node.lab.bench.measure import figures, floor
-    from dflc_node.lab.bench.measure import measure as bench
+    from dflc_node.lab.bench import figures, floor
+    from dflc_node.lab.bench import measure as bench
 
     speeds = floor.Speeds.measure(folder)
     for count, size in product(counts, _items(megabytes, "0.25,11.8")):

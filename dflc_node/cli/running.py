@@ -58,9 +58,11 @@ def run(
     ] = None,
     assignments: options.Assignments = None,
     recover: Annotated[
-        bool, Option("--recover", help="The home is from a backup: observe until voting is safe.")
+        bool,
+        Option("--recover", help="The home may be out of date: hear every peer before voting."),
     ] = False,
     supervised: Annotated[bool, Option("--supervised", hidden=True)] = False,
+    crowding: Annotated[float, Option(hidden=True, min=1)] = 1,
 ) -> None:
     """Run one node. After a crash or a stop, it resumes.
 
@@ -69,12 +71,14 @@ def run(
     flags = [catalogue.parse(text) for text in byzantine or ()]
     from dflc_node.byzantine.attack import Stack
     from dflc_node.home.home import Home
+    from dflc_node.node.daemon import Orders
     from dflc_node.node.process import run_node
 
     home = Home(path)
     local = home.settings(assignments or ())
     catalogue.check_task((flag.name for flag in flags), local.task)
-    raise Exit(run_node(home, local, Stack(flags), rounds, recover=recover, supervised=supervised))
+    orders = Orders(rounds, recover, crowding)
+    raise Exit(run_node(home, local, Stack(flags), orders, supervised=supervised))
 
 
 @app.command(epilog=_BEHAVIOURS)

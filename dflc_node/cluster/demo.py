@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from dflc_node.cluster.supervisor import Cluster, free_ports
-from dflc_node.home import audit
+from dflc_node.home.export import export
 from dflc_node.home.home import GENESIS, ROUNDS
 from dflc_node.membership.bootstrap import Plan, addresses_for, found
 
@@ -45,7 +45,7 @@ def prepare(folder: Path) -> Cluster:
 def summary(folder: Path, cluster: Cluster) -> Iterator[str]:
     """Export the model, and say what the honest nodes' own records show."""
     model = folder / "model.safetensors"
-    audit.export(cluster.homes[0], model)
+    export(cluster.homes[0], model)
     histories = [_history(node.path) for node in cluster.honest]
     rounds, last = histories[0], histories[0][-1]
     same = sum(

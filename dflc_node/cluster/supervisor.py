@@ -16,6 +16,7 @@ from typing import Any, Self
 
 from dflc_node.errors import DflcError, UsageError
 from dflc_node.home.home import ROUNDS, SETTINGS, Home
+from dflc_node.node.host import cores
 
 LOG = "node.log"
 _STOP_SECONDS, _PARTING_SECONDS = 10, 2
@@ -43,13 +44,15 @@ class NodeProcess:
         self.index, self.path, self.flags = home.index, home.path, flags
         command = [sys.executable, "-P", "-m", "dflc_node", "run", "--supervised", *arguments]
         command += [*(f"--byzantine={flag}" for flag in flags), "--", str(home.path)]
-        with (home.path / LOG).open("ab") as log:
+        self._channel, theirs = socket.socketpair()
+        self._channel.setblocking(False)
+        with theirs, (home.path / LOG).open("ab") as log:
             self._log = _Tail(home.path / LOG, log.tell())
             # Its own session, so that Ctrl-C reaches the supervisor alone. Many nodes share these
             # cores, so BLAS must not start a spinning thread for each core in each of them.
             self.process = subprocess.Popen(
                 command,
-                stdin=subprocess.PIPE,
+                stdin=theirs.fileno(),
                 stdout=log,
                 stderr=log,
                 start_new_session=True,
@@ -60,7 +63,22 @@ class NodeProcess:
         self.last_words = ""
         self._alarms: list[str] = []
         self._tracebacks: list[str] = []
-        self.started = False  # it has its ports and its task
+        self._said = b""
+
+    def has(self, event: str) -> bool:
+        """ "started": it has its ports and its task. "finished": it holds the last round."""
+        with suppress(OSError):
+            self._said += self._channel.recv(4096)
+        return {"event": event} in map(json.loads, self._said.splitlines())
+
+    @property
+    def started(self) -> bool:
+        return self.has("started")
+
+    def close(self) -> None:
+        self.process.wait()
+        self.has("finished")
+        self._channel.close()
 
     def new_rounds(self) -> Iterator[dict[str, Any]]:
         for line in self._rounds.read() if self.started else ():
@@ -80,7 +98,6 @@ class NodeProcess:
         lines = "\n".join(map(_as_text, self._log.read())).splitlines()
         for line in lines:
             self.last_words = line.removeprefix("dflc: ").removeprefix("- - CRITICAL ")
-            self.started |= " starts after round " in line
             if alarm := _ALARM.match(line):
                 self._alarms.append(alarm[1])
         self._tracebacks += _TRACEBACK.findall("\n".join(lines))
@@ -105,6 +122,7 @@ class Cluster:
         self._byzantine = byzantine
         self._arguments = [f"--set={assignment}" for assignment in assignments]
         self._arguments += [f"--rounds={rounds}"] if rounds else []
+        self._arguments += [f"--crowding={max(len(self.homes) / cores(), 1)}"]
         self.rounds = rounds
         self._done_at = monotonic()  # when the honest nodes were last short of their rounds
         self.nodes: list[NodeProcess] = []
@@ -135,7 +153,7 @@ class Cluster:
                 raise self.failure(node)
         if len(failed) > self.genesis.quorums.faulty:
             raise self.failure(failed[0])
-        if not self.rounds or any(n.last.get("round", 0) < self.rounds for n in self.honest):
+        if not self.rounds or not all(node.has("finished") for node in self.honest):
             self._done_at = monotonic()
         # The honest nodes would linger for a liar that never says that it has finished.
         elif len(self.homes) == self.genesis.quorums.nodes:
@@ -160,7 +178,7 @@ class Cluster:
                 node.process.wait(max(deadline - monotonic(), 0))
             if node.process.poll() is None:
                 os.killpg(node.process.pid, signal.SIGKILL)
-            node.process.communicate()
+            node.close()
 
 
 def _as_text(line: str) -> str:
@@ -173,7 +191,7 @@ def _as_text(line: str) -> str:
 
 def free_ports(count: int) -> int:
     """The first of `count` free loopback ports in a row, below those that the kernel hands out."""
-    for base in random.sample(range(10_000, 30_000), 100):
+    for base in random.SystemRandom().sample(range(10_000, 30_000), 100):
         with suppress(OSError), ExitStack() as probes:
             for port in range(base, base + count):
                 probes.enter_context(socket.create_server(("127.0.0.1", port)))

@@ -42,11 +42,12 @@ class View:
                     live.update(self._table(), refresh=True)
                 time.sleep(_REFRESH)
             failed = [node for node in cluster.honest if node.process.returncode]
+        failed += [node for node in cluster.honest if node.process.returncode in (1, 2)]
         self._read()
         console.print(self._table(), soft_wrap=False)
         if failed:
             raise cluster.failure(failed[0])
-        short = any(node.last.get("round", 0) < (cluster.rounds or 0) for node in cluster.honest)
+        short = cluster.rounds and not all(node.has("finished") for node in cluster.honest)
         return 128 + self._signal if self._signal and short else 0
 
     def _on_signal(self, number: int, _: object) -> None:

@@ -14,15 +14,20 @@ that anyone can still see alone is settled, so with chance 1/2 the coin unites a
 
 Epoch 0 differs in one way: 1 is admitted when the broadcast commits, which has the same two
 properties as 2F + 1 BVAL and saves a message delay.
+
+Memory: a node drops ballots from more than EPOCH_WINDOW epochs ahead, or a faulty peer could fill
+every epoch. Its AUX shows that it can take the next epoch, so peers repeat their ballots of it.
 """
 
 from collections import defaultdict
+from itertools import product
 
 from dflc_node.consensus.context import Context
 from dflc_node.consensus.tally import Senders, Tally
 from dflc_node.wire.faults import Fault
 from dflc_node.wire.messages import (
     BOTH,
+    EPOCH_WINDOW,
     MAX_EPOCHS,
     ONLY,
     Aux,
@@ -38,7 +43,7 @@ _FIXED_COINS = (1, 0, None)
 
 
 class _Epoch:
-    __slots__ = ("admitted", "aux", "backed", "backers", "conf", "sent", "shares", "verified")
+    __slots__ = ("admitted", "aux", "backed", "backers", "cast", "conf", "shares", "verified")
 
     def __init__(self) -> None:
         self.backers = set[int](), set[int]()  # for each bit, who sent BVAL
@@ -48,7 +53,7 @@ class _Epoch:
         self.conf: Tally[int] = Tally()
         self.shares: Tally[bytes] = Tally()
         self.verified: dict[int, bool] = {}
-        self.sent: tuple[type, ...] = ()
+        self.cast: list[BVal | Aux | Conf | CoinShare] = []  # by this node
 
 
 class Agreement:
@@ -75,9 +80,11 @@ class Agreement:
             self._back(0, 0)
 
     def on_ballot(self, senders: Senders, vote: BVal | Aux | Conf | CoinShare) -> None:
-        if self.halted:
+        if self.halted or vote.epoch > self.epoch + EPOCH_WINDOW:
             return
         epoch = self._epochs[vote.epoch]
+        if type(vote) is Aux and vote.epoch >= EPOCH_WINDOW:
+            self._repeat_epoch(vote.epoch + 1, senders - epoch.aux.voters)
         if type(vote) is BVal:
             self._on_bval(senders, vote, epoch)
         else:
@@ -104,9 +111,15 @@ class Agreement:
             self.decision = item.bit
         elif isinstance(item, BVal):
             self._epochs[item.epoch].backed |= ONLY[item.bit]
-        else:
-            self._epochs[item.epoch].sent += (type(item),)
+        if not isinstance(item, Term):
+            self._epochs[item.epoch].cast.append(item)
         self._context.repeat(item)
+
+    def _repeat_epoch(self, number: int, peers: Senders) -> None:
+        """These peers may have dropped this node's ballots of that epoch, as too early."""
+        if self._context.voting and number in self._epochs:
+            for peer, vote in product(sorted(peers), self._epochs[number].cast):
+                self._context.answer(peer, vote)
 
     @staticmethod
     def _record(senders: Senders, vote: Aux | Conf | CoinShare, epoch: _Epoch) -> Senders:
@@ -148,7 +161,7 @@ class Agreement:
         if not epoch.admitted:
             return None
         where = (self._context.round, self._proposer, self.epoch)
-        if Aux not in epoch.sent:
+        if Aux not in map(type, epoch.cast):
             self._vote(epoch, Aux(*where, 1 if epoch.admitted & ONLY[1] else 0))
         if (seen := self._seen(epoch.aux, epoch.admitted)) is None:
             return None
@@ -157,14 +170,14 @@ class Agreement:
         if (seen := self._confirm(epoch, seen)) is None:
             return None
         name = self._context.member.coin.name(*where)
-        if CoinShare not in epoch.sent:
+        if CoinShare not in map(type, epoch.cast):
             self._context.step.counted.append("coin")
             self._vote(epoch, CoinShare(*where, self._context.member.coin.share(name)))
         coin = self._toss(epoch, name)
         return None if coin is None else (seen, coin)
 
     def _confirm(self, epoch: _Epoch, seen: int) -> int | None:
-        if Conf not in epoch.sent:
+        if Conf not in map(type, epoch.cast):
             self._vote(epoch, Conf(self._context.round, self._proposer, self.epoch, seen))
         return self._seen(epoch.conf, epoch.admitted)
 
@@ -199,10 +212,10 @@ class Agreement:
         epoch = self._epochs[number]
         if not epoch.backed & ONLY[bit]:
             epoch.backed |= ONLY[bit]
-            self._context.vote(BVal(self._context.round, self._proposer, number, bit))
+            self._vote(epoch, BVal(self._context.round, self._proposer, number, bit))
 
-    def _vote(self, epoch: _Epoch, vote: Aux | Conf | CoinShare) -> None:
-        epoch.sent += (type(vote),)
+    def _vote(self, epoch: _Epoch, vote: BVal | Aux | Conf | CoinShare) -> None:
+        epoch.cast.append(vote)
         self._context.vote(vote)
 
     def _decide(self, bit: int) -> None:

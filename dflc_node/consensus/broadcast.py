@@ -90,7 +90,6 @@ class Broadcast(ABC):
             if peer != self._proposer:
                 self._context.tell(peer, parcel)
         self._vouch(dispersal.parcels[self._proposer])
-        self._context.step.ripe = True
 
     def receive(self, senders: Senders, message: Echo | Want | Parcel) -> None:
         if type(message) is Echo:
@@ -165,8 +164,7 @@ class Broadcast(ABC):
         evidence, signer = self._context.member.evidence, self._proposer
         if self._header is None:
             self._header = header
-            if signer not in evidence.newest or evidence.newest[signer].round < header.round:
-                evidence.newest[signer] = header
+            evidence.witness(header)
         elif signer not in evidence.proofs and self._context.roster.conflict(self._header, header):
             evidence.proofs[signer] = Proof(self._header, header)
             self._context.blame(signer, Fault.EQUIVOCATION)

@@ -7,7 +7,6 @@ from typing import Any, TypeVar
 
 from dflc_node.consensus.coin import Coin
 from dflc_node.consensus.step import Job, Kept, Step
-from dflc_node.consensus.waves import Waves
 from dflc_node.wire.blobs import Blob, MakeBlob
 from dflc_node.wire.faults import Fault
 from dflc_node.wire.messages import Estimate, Header, Message, Parcel, Proof, Vote
@@ -22,6 +21,12 @@ class Evidence:
 
     newest: dict[int, Header] = field(default_factory=dict)  # by signer
     proofs: dict[int, Proof] = field(default_factory=dict)  # by culprit
+
+    def witness(self, header: Header) -> None:
+        """Take note of a header whose signature is valid."""
+        known = self.newest.get(header.proposer)
+        if known is None or known.round < header.round:
+            self.newest[header.proposer] = header
 
 
 @dataclass(slots=True)
@@ -43,7 +48,8 @@ class Terms:
     parent: bytes
     excluded: frozenset[int]
     check: Callable[[Blob], Fault | None]  # a function of the payload and the parent state alone
-    absent: frozenset[int] = frozenset()  # from the last subset, so not worth holding votes for
+    usable: Callable[[Blob], bool] = bool  # whether a valid payload holds an update
+    needed: int = 0  # how many of those it takes to move the model
 
 
 class Context:
@@ -59,14 +65,8 @@ class Context:
         self.me = member.signer.index
         self.round = terms.round
         self.listeners = frozenset[int]()  # the peers that can take this round's messages now
-        self._proposers = 1  # among them, and this node
-        self._waves = Waves()
         self.history: list[tuple[int | None, Message]] = []  # to one peer, or to all
         self.own: deque[Vote | Parcel] = deque()  # sent to all, and not yet heard by this node
-
-    def address(self, listeners: frozenset[int]) -> None:
-        self.listeners = listeners
-        self._proposers = len(listeners - self.terms.excluded - self.terms.absent) + 1
 
     def keep(self, item: Vote | Estimate | Parcel) -> None:
         if self.voting:
@@ -81,7 +81,6 @@ class Context:
         if self.voting:
             self.history.append((None, vote))
             self.step.send.append((self.listeners, vote))
-            self.step.ripe |= self._waves.ends_one(vote, self._proposers)
             self.own.append(vote)
 
     def tell(self, peer: int, message: Message) -> None:

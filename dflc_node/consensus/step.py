@@ -1,12 +1,12 @@
 """What the state machine asks of whoever drives it."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from dflc_node.wire.blobs import Blob
 from dflc_node.wire.faults import Fault
-from dflc_node.wire.messages import Certificate, Estimate, Message, Parcel, Record, Vote
+from dflc_node.wire.messages import Certificate, Estimate, Mark, Message, Parcel, Record, Vote
 
 
 class Job(NamedTuple):
@@ -39,10 +39,20 @@ class Retire(NamedTuple):
     oldest_live: int
 
 
-class Observe(NamedTuple):
-    """This node has lost part of its journal, and must not vote up to and including `through`."""
+class PeerMarks(NamedTuple):
+    """The peers' high-water marks, to journal with the votes that their messages have caused."""
 
-    through: int | None  # None until the peers have said how far they are
+    round: int
+    marks: dict[int, Mark]
+
+
+class Standing(NamedTuple):
+    """What a node must remember about its own journal and its peers'. It replaces the last."""
+
+    run: int = 0  # how often this node has started
+    observing: int = 0  # it may have voted through this round and forgotten, so it must not again
+    doubted: bool = False  # the journal may be out of date, and the peers have not yet settled that
+    marks: Mapping[int, Mark] = {}  # the peers'
 
 
 class Entered(Record, frozen=True):
@@ -78,7 +88,7 @@ class Decided(Record, frozen=True):
 
 
 Event = Entered | Committed | QuorumIn | Missing | Decided
-Durable = Kept | Checkpoint | Certificate | Retire | Observe
+Durable = Kept | Checkpoint | Certificate | Retire | PeerMarks | Standing
 
 
 @dataclass(slots=True)
@@ -95,7 +105,6 @@ class Step:
     events: list[Event] = field(default_factory=list)
     faults: list[tuple[int, Fault]] = field(default_factory=list)
     counted: list[str] = field(default_factory=list)  # "epoch", "coin" or "repair"
-    ripe: bool = False  # nothing is gained by waiting for more to persist and send with it
 
     def __bool__(self) -> bool:
         return bool(
@@ -104,8 +113,7 @@ class Step:
 
     def take(self) -> "Step":
         """Hand over what has gathered, and start empty."""
-        lists = self.persist, self.send, self.jobs, self.events, self.faults, self.counted
-        taken = Step(*lists, self.ripe)
-        self.persist, self.send, self.jobs, self.ripe = [], [], [], False
+        taken = Step(self.persist, self.send, self.jobs, self.events, self.faults, self.counted)
+        self.persist, self.send, self.jobs = [], [], []
         self.events, self.faults, self.counted = [], [], []
         return taken

@@ -7,7 +7,7 @@ the same everywhere, has at least Q members, and each of them committed at an ho
 payload can be had.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 from functools import partial
 from typing import Any
 
@@ -48,6 +48,7 @@ class CommonSubset:
         self.undecided = set(proposers)
         self.lacking: set[int] = set()  # chosen, but the payload is not here
         self._chosen: dict[int, Blob] = {}
+        self.empty: set[int] = set()  # chosen, and the payload holds no update
         self._quorum_in = False  # Q have committed or been chosen, which starts the grace
         self._quorum_chosen = False
         self._closed = False
@@ -79,6 +80,12 @@ class CommonSubset:
     def repair(self, proposer: int) -> None:
         self._broadcasts[proposer].repair()
 
+    def awaited(self, observers: Set[int]) -> set[int]:
+        """The proposers to wait for, if the model can move with their updates but not without."""
+        lacking = self.context.terms.needed - len(self._chosen) + len(self.empty)
+        open_ = (self.undecided | self.lacking) - (observers & self.uncommitted)
+        return open_ if 0 < lacking <= len(open_) else set()
+
     def offered(self, proposer: int) -> bool:
         """Whether anything has come from the proposer itself."""
         return self._broadcasts[proposer].offered
@@ -107,7 +114,7 @@ class CommonSubset:
         """The peer can take this round's messages: send it all so far, and from now on."""
         if peer in self.context.listeners:
             return
-        self.context.address(self.context.listeners | {peer})
+        self.context.listeners |= {peer}
         own = self._broadcasts.get(self.context.me)
         holds_mine = own is not None and own.has_echoed(peer)
         for to, message in self.context.history:
@@ -116,7 +123,7 @@ class CommonSubset:
 
     def dismiss(self, peer: int) -> None:
         """The peer's connection is gone."""
-        self.context.address(self.context.listeners - {peer})
+        self.context.listeners -= {peer}
         for broadcast in self._broadcasts.values():
             broadcast.forget(peer)
 
@@ -166,6 +173,8 @@ class CommonSubset:
         if proposer in self.lacking and (payload := broadcast.payload):
             self.lacking.remove(proposer)
             self._chosen[proposer] = payload
+            if not self.context.terms.usable(payload):
+                self.empty.add(proposer)
         if not (self.undecided or self.lacking or self._delivered):
             self._delivered = True
             payloads = dict(sorted(self._chosen.items()))

@@ -12,6 +12,7 @@ from typing import Self
 from dflc_node.errors import DamageError, DflcError, UsageError, check_format
 from dflc_node.home import settings
 from dflc_node.home.keys import Keys
+from dflc_node.home.round_file import last_logged
 from dflc_node.home.settings import Local
 from dflc_node.ledger.genesis import Genesis
 from dflc_node.storage import disk, files
@@ -78,6 +79,10 @@ class Home:
     def ledger(self) -> Ledger:
         return Ledger(self.path / disk.LEDGER, self.genesis.state)
 
+    def known_final(self) -> int:
+        """A round that the other files show to have been final. Ask before reading the ledger."""
+        return max(disk.reached(self.path), last_logged(self.path / ROUNDS))
+
     def base(self) -> Blob | None:
         """The frozen tensors, end to end."""
         if not (digest := self.genesis.start.base):
@@ -128,6 +133,12 @@ class Home:
                     f"{self.path} is already running (pid {file.read().strip()}); "
                     "stop it or use another home"
                 ) from None
+            except OSError as error:
+                raise UsageError(
+                    f"the file system of {self.path} has no locks ({error.strerror}), so two "
+                    "processes could spoil one journal; move the home to a local disk, or mount "
+                    "with locks (Lustre: -o flock)"
+                ) from None
             with disk_errors(self.path):
                 file.truncate(0)
                 os.write(file.fileno(), b"%d\n" % os.getpid())
@@ -141,6 +152,6 @@ class Home:
                     os.lockf(file.fileno(), os.F_TEST, 0)
                 except (BlockingIOError, PermissionError):
                     return int(file.read() or 0)
-        except FileNotFoundError:
+        except OSError:  # it has never run, or it is where there are no locks and so cannot
             pass
         return None

@@ -1,22 +1,50 @@
 """Where a home stands, read from its files. It works beside a running node."""
 
+from contextlib import suppress
 from typing import Any
 
+from dflc_node.consensus.step import Standing
+from dflc_node.errors import DamageError
+from dflc_node.home.damage import find_damage
+from dflc_node.home.health import Health
 from dflc_node.home.home import Home
+from dflc_node.ledger.progress import idle_rounds, why_idle
 from dflc_node.ledger.state import State
 from dflc_node.storage import disk, journal
 from dflc_node.wire.messages import Certificate
 
 
 def status(home: Home) -> dict[str, Any]:
-    ledger = home.ledger()
-    observing = journal.observing(home.path / disk.JOURNAL)
-    return describe(home, home.running(), ledger.state(ledger.final), ledger.certificate, observing)
+    ledger, damage = find_damage(home)
+    final, pid, health = ledger.state(ledger.final), home.running(), Health.read(home.path)
+    standing = Standing(doubted=True)
+    with suppress(DamageError):  # which `damage` names
+        standing = journal.read_standing(home.path / disk.JOURNAL)
+    idle = idle_rounds(ledger.states, final)
+    return describe(
+        home,
+        pid,
+        final,
+        ledger.certificate,
+        recovering=standing.doubted or standing.observing > final.round,
+        frozen=(pid and health.waiting) or (why_idle(final, idle) if idle else None),
+        failing=health.failing,
+        damage=damage,
+    )
 
 
 def describe(
-    home: Home, pid: int | None, final: State, proof: Certificate | None, observing: int | None
+    home: Home,
+    pid: int | None,
+    final: State,
+    certificate: Certificate | None,
+    *,
+    recovering: bool,
+    frozen: str | None,
+    failing: str | None,
+    damage: str | None,
 ) -> dict[str, Any]:
+    """The last three are None, or say what is wrong."""
     return {
         "node": home.index,
         "nodes": home.genesis.quorums.nodes,
@@ -24,7 +52,10 @@ def describe(
         "genesis": home.genesis.digest.hex(),
         "running": pid is not None,
         "pid": pid,
-        "recovering": observing is None or observing > final.round,
+        "recovering": recovering,
+        "frozen": frozen,
+        "failing": failing,
+        "damage": damage,
         **final.summary(),
-        "signers": [node for node, _ in proof.signatures] if proof else [],
+        "signers": [node for node, _ in certificate.signatures] if certificate else [],
     }

@@ -89,6 +89,11 @@ class Payloads:
         check_format("a stored payload", payload.trailer.format, FORMAT)
         return payload
 
+    @staticmethod
+    def holds_update(blob: Blob) -> bool:
+        """Whether anything precedes the trailer of a payload that has passed the check."""
+        return len(blob) > 4 + int.from_bytes(blob.data[-4:])
+
     def check(self, blob: Blob) -> Fault | None:
         """A function of the bytes and the genesis alone, so honest nodes never differ on it."""
         try:

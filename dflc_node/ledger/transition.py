@@ -48,8 +48,9 @@ class Transition:
         self.history_bytes = self._codec.nbytes + self._rule.start().nbytes
 
     def terms(self, parent: State) -> Terms:
-        absent = frozenset(node for node, why in enumerate(parent.reasons) if why & Reason.ABSENT)
-        return Terms(parent.round + 1, parent.digest, parent.excluded, self.payloads.check, absent)
+        checks = self.payloads.check, self.payloads.holds_update
+        needed = self._quorums.updates_needed(len(parent.proofs))
+        return Terms(parent.round + 1, parent.digest, parent.excluded, *checks, needed)
 
     def step(self, before: Snapshot, agreed: Mapping[int, Blob]) -> Snapshot:
         parent, nodes = before.state, range(self._quorums.nodes)
@@ -64,8 +65,7 @@ class Transition:
         reasons[list(payloads)], reasons[list(counted)] = Reason.EMPTY, Reason.TOO_FEW
         reasons[list(proofs)] = Reason.EXCLUDED
 
-        # With fewer updates than this, liars could be the majority.
-        if len(counted) > 2 * (self._quorums.faulty - len(proofs)):
+        if len(counted) >= self._quorums.updates_needed(len(proofs)):
             verdict, made, remembered = self._aggregate(before, counted)
             weights[list(counted)], trust, reasons[list(counted)] = verdict
             model, blobs[made.digest] = made.digest, made

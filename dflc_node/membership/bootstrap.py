@@ -10,7 +10,7 @@ from dflc_node.aggregation.layout import Layout, raw
 from dflc_node.aggregation.structure import aligned
 from dflc_node.errors import UsageError
 from dflc_node.home import settings
-from dflc_node.home.audit import final_model
+from dflc_node.home.certified import final_model
 from dflc_node.home.folders import new_folder
 from dflc_node.home.home import BASE, GENESIS, Home
 from dflc_node.home.keys import deal

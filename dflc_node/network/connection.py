@@ -14,6 +14,7 @@ _SPARE = 4096  # bytes of room beyond what is waited for
 
 class Connection(asyncio.BufferedProtocol):
     _transport: asyncio.Transport
+    process = b""  # the id of the process at the other end, once it has said so
 
     def __init__(self) -> None:
         self._buffer = memoryview(bytearray(_SPARE))

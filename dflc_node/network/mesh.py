@@ -6,6 +6,7 @@ lets both sides see a wrong address or genesis.
 
 import asyncio
 import logging
+import resource
 import socket
 import ssl
 from collections import defaultdict
@@ -15,13 +16,15 @@ from operator import itemgetter
 
 from dflc_node.network.addresses import Address
 from dflc_node.network.connection import Connection
+from dflc_node.network.greeting import Greeter, RefusedError
 from dflc_node.network.session import Account, Listener, Pair, Session, Traffic
 from dflc_node.network.tls import Pins
 from dflc_node.network.token_bucket import Budget
 from dflc_node.network.waits import at_most
 from dflc_node.wire import frames
 from dflc_node.wire.faults import FaultError
-from dflc_node.wire.messages import PROTOCOL_VERSION, Channel, Hello, Message, Note, Parcel
+from dflc_node.wire.messages import Channel, Message, Note, Parcel
+from dflc_node.wire.quorums import Quorums
 
 log = logging.getLogger(__name__)
 
@@ -30,10 +33,6 @@ BEATS = 8  # the most peers that are sent a heartbeat in a second
 FIRST_RETRY, LAST_RETRY = 0.1, 2.0
 HANDSHAKES = 0.01  # seconds of CPU that it takes to connect to one peer, at most
 _BROKEN = (OSError, EOFError, FaultError)
-
-
-class _RefusedError(Exception):
-    """The other end is not the peer that it should be."""
 
 
 class _Peer:
@@ -63,12 +62,13 @@ class Mesh:
         payload_limit: int,
         patience: float,
         load: float,
+        framing: Callable[[Sequence[Note]], bytes] = frames.batch,
     ) -> None:
         """`load` is the number of peers, times the members that share each of this host's cores."""
         self._me = me
         self._addresses = addresses
         self._pins = pins
-        self._genesis = genesis
+        self._framing = framing
         self._patience = patience
         # When all start at once, handshakes that are given up and tried again would never end.
         self._rush = HANDSHAKES * load
@@ -79,6 +79,9 @@ class Mesh:
         self.sessions: dict[int, Session] = {}
         self._notes: list[tuple[Collection[int], Note]] = []  # until the event loop comes round
         self._beat = max(nodes / BEATS, 1)
+        self._greeter = Greeter(genesis, Quorums.of(nodes), self._beat)
+        # Strangers must never take the descriptors that the node needs for its files.
+        self._max_greeting = min(MAX_GREETING, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 4)
         self.traffic = Traffic()
         self.strangers = 0  # connections refused at the handshake
 
@@ -111,7 +114,7 @@ class Mesh:
         framed: dict[tuple[int, ...], bytes] = {}
         for peer in self.sessions.keys() & due.keys():
             if (key := tuple(due[peer])) not in framed:
-                framed[key] = frames.batch([note for i in key for note in runs[i]])
+                framed[key] = self._framing([note for i in key for note in runs[i]])
             self.sessions[peer].write(framed[key])
 
     def descriptors(self) -> list[int]:
@@ -142,7 +145,7 @@ class Mesh:
                 index, pair, peer.account, listener, self.traffic
             )
             peer.refused = False
-            listener.connected(index)
+            listener.connected(index, session.bulk.cipher)
             reason = await session.run(self._beat, self._patience)
             del self.sessions[index]
             listener.disconnected(index, reason)
@@ -168,7 +171,7 @@ class Mesh:
             try:
                 if pair := await attempt(index):
                     return pair
-            except _RefusedError as refusal:
+            except RefusedError as refusal:
                 self._complain(index, str(refusal))
                 peer.tried = True
             except _BROKEN as error:
@@ -195,15 +198,14 @@ class Mesh:
             try:
                 connection = await Connection.dial(self._addresses[index], self._pins.client)
             except ssl.SSLCertVerificationError:
-                raise _RefusedError(
+                raise RefusedError(
                     "its certificate is not in this genesis, so it has another genesis; "
                     "check `peers`, and use homes from one `dflc init`"
                 ) from None
             try:
                 if (member := self._pins.member(connection.tls)) != index:
-                    raise _RefusedError(f"node{member} answers there; check the order of `peers`")
-                connection.write(self._hello(channel))
-                self._check(frames.decode(frames.HELLO, await connection.read_frame()))
+                    raise RefusedError(f"node{member} answers there; check the order of `peers`")
+                await self._greeter.call(connection, index, channel)
             except BaseException:
                 connection.abort()
                 raise
@@ -218,7 +220,7 @@ class Mesh:
                 await asyncio.sleep(FIRST_RETRY)
                 continue
             # The oldest gives way, so idle strangers cannot keep a member out.
-            if len(self._greeting) >= MAX_GREETING:
+            if len(self._greeting) >= self._max_greeting:
                 oldest = next(iter(self._greeting))
                 del self._greeting[oldest]
                 oldest.cancel()
@@ -234,12 +236,10 @@ class Mesh:
                 index = self._pins.member(connection.tls)
                 if index is None or index == self._me:
                     return
-                hello = frames.decode(frames.HELLO, await connection.read_frame())
-                connection.write(self._hello(hello.channel))
-                self._check(hello)
-            self._admit(index, hello.channel, connection)
+                channel = await self._greeter.answer(connection, index, self.sessions.get(index))
+            self._admit(index, channel, connection)
             connection = None
-        except _RefusedError as refusal:
+        except RefusedError as refusal:
             assert index is not None
             self._complain(index, str(refusal))
         except _BROKEN:
@@ -258,31 +258,16 @@ class Mesh:
             if peer.half:
                 peer.half.abort()
             peer.half = connection
-        elif peer.half is None:
+        elif peer.half is None or peer.half.process != connection.process:
             connection.abort()
         else:
             for stale in peer.accepted.get_nowait() if peer.accepted.qsize() else ():
                 stale.abort()
-            # The peer would not dial again if it still had the old session.
+            # That process would not dial again if it still had the old session.
             if old := self.sessions.get(index):
                 old.votes.abort()
             peer.accepted.put_nowait((peer.half, connection))
             peer.half = None
-
-    def _hello(self, channel: Channel) -> bytes:
-        return frames.frame(Hello(PROTOCOL_VERSION, self._genesis, channel))
-
-    def _check(self, hello: Hello) -> None:
-        if hello.version != PROTOCOL_VERSION:
-            raise _RefusedError(
-                f"it speaks protocol version {hello.version} and this node {PROTOCOL_VERSION}; "
-                "install the same dflc on both"
-            )
-        if hello.genesis != self._genesis:
-            raise _RefusedError(
-                f"it has another genesis ({hello.genesis.hex()[:8]}, not "
-                f"{self._genesis.hex()[:8]}); give every home the same genesis.json"
-            )
 
     def _complain(self, index: int, problem: str) -> None:
         peer = self._peers[index]

@@ -2,7 +2,8 @@
 
 import asyncio
 from collections import deque
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator
+from time import monotonic
 from typing import NamedTuple, Protocol
 
 from dflc_node.network.connection import Connection
@@ -10,7 +11,7 @@ from dflc_node.network.token_bucket import Budget
 from dflc_node.wire import frames
 from dflc_node.wire.blobs import STRIPE, cut
 from dflc_node.wire.faults import Fault, FaultError
-from dflc_node.wire.messages import Instance, Label, Note, Parcel, Signed
+from dflc_node.wire.messages import Instance, Label, Parcel, Signed
 
 CLOSED = "the connection closed"
 PIECE = 4 * STRIPE  # bytes of a parcel that are read, and then stored, at a time
@@ -25,13 +26,16 @@ class Listener(Protocol):
     It need not read the stripes of a parcel that it does not want.
     """
 
-    def connected(self, peer: int) -> None: ...
+    def connected(self, peer: int, cipher: str) -> None: ...
     def disconnected(self, peer: int, reason: str) -> None: ...
     def fault(self, peer: int, fault: Fault, detail: str = "") -> None: ...
-    async def notes(self, peer: int, notes: Sequence[Note]) -> None: ...
+    async def frame(self, peer: int, frame: bytes) -> int:
+        """Take a frame of the vote connection, and return how many messages it held."""
+
     async def parcel(
         self, peer: int, label: Label, length: int, stripes: AsyncIterator[memoryview]
-    ) -> None: ...
+    ) -> bool:
+        """Return whether the node asked for it, so that it is not held against the peer."""
 
 
 class Account(NamedTuple):
@@ -65,6 +69,7 @@ class Session:
         self._parcel_queued = asyncio.Event()
         self.idle = asyncio.Event()  # no parcel is waiting or under way
         self.idle.set()
+        self.heard_at = monotonic()  # the peer was alive within the heartbeat before this
 
     async def run(self, beat: float, patience: float) -> str:
         """Serve until the session breaks, and return why it did."""
@@ -86,6 +91,10 @@ class Session:
             self.bulk.abort()
             self._parcels.clear()
             self.idle.set()
+
+    @property
+    def ended(self) -> bool:
+        return self.votes.descriptor < 0
 
     def write(self, framed: bytes) -> None:
         self._traffic.sent += len(framed)
@@ -127,27 +136,21 @@ class Session:
         while True:
             frame = await self.votes.read_frame()
             self._traffic.received += len(frame)
-            notes: Sequence[Note] = ()
-            try:
-                notes = frames.notes_in(bytes(frame))
-            except FaultError as error:
-                self._listener.fault(self._peer, error.fault, str(error))
-            await self._charge(self._account.notes, 1 + max(len(notes), len(frame) // 256))
-            if notes:
-                await self._listener.notes(self._peer, notes)
+            count = await self._listener.frame(self._peer, bytes(frame)) if frame else 0
+            await self._charge(self._account.notes, 1 + max(count, len(frame) // 256))
 
     async def _read_bulk(self) -> str:
         while True:
-            frame = await self.bulk.read_frame()
-            await self._charge(self._account.notes, 10)
-            if frame:
+            if frame := await self.bulk.read_frame():
                 label, length = frames.decode(frames.LABEL, frame)
                 stripes = self._stripes(length)
-                await self._listener.parcel(self._peer, label, length, stripes)
+                if await self._listener.parcel(self._peer, label, length, stripes):
+                    continue
                 async for unwanted in stripes:
                     await self._charge(self._account.bulk, len(unwanted))
                 if isinstance(label, Instance | Signed):
                     await self._charge(self._account.bulk, length)
+            await self._charge(self._account.notes, 10)
 
     async def _stripes(self, length: int) -> AsyncIterator[memoryview]:
         for start in range(0, length, PIECE):
@@ -165,7 +168,9 @@ class Session:
         patience = max(patience, 4 * interval)
         while True:
             await asyncio.sleep(interval)
-            if max(self.votes.beat(), self.bulk.beat()) * interval >= patience:
+            if (silent := self.votes.beat()) == 1:
+                self.heard_at = monotonic()
+            if max(silent, self.bulk.beat()) * interval >= patience:
                 return f"nothing came from it for {patience:.3g} s"
             if self.votes.backlog > MAX_BACKLOG:
                 return "it does not read what it is sent"

@@ -1,8 +1,5 @@
 """The seams at which a node can be made to misbehave. An honest node passes all through."""
 
-from collections.abc import Callable, Collection
-from typing import NamedTuple
-
 from dflc_node.aggregation.layout import Float32s
 from dflc_node.consensus.context import Member
 from dflc_node.home.home import Home
@@ -10,31 +7,22 @@ from dflc_node.ledger.genesis import Genesis
 from dflc_node.ledger.payload import Payloads
 from dflc_node.ledger.state import State
 from dflc_node.network.mesh import Mesh
+from dflc_node.node.driver.outbox import Send
 from dflc_node.replica.replica import Replica
 from dflc_node.tasks.task import Examples
 from dflc_node.wire.blobs import Blob
 from dflc_node.wire.messages import Message
-
-Send = Callable[[Collection[int], Message], None]
-
-
-class Insider(NamedTuple):
-    """All that a member knows and can use."""
-
-    genesis: Genesis
-    member: Member
-    payloads: Payloads
-    replica: Replica
-    mesh: Mesh
 
 
 class Conduct:
     def starting(self, home: Home, next_round: int) -> None:
         """The home is this process's from now on."""
 
-    def outbox(self, node: Insider, send: Send) -> Send:
+    def outbox(
+        self, genesis: Genesis, member: Member, payloads: Payloads, replica: Replica, mesh: Mesh
+    ) -> Send:
         """Called once. What it returns gets every message that leaves the node."""
-        return send
+        return mesh.send
 
     def heard(self, message: Message) -> None:
         """Sees the messages that arrive."""

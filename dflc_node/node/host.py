@@ -29,11 +29,6 @@ def neighbours(local: Local, me: int) -> list[int]:
     return [node for node, host in enumerate(hosts) if host == hosts[me]]
 
 
-def crowding(local: Local, me: int) -> float:
-    """How many members share a core."""
-    return max(len(neighbours(local, me)) / cores(), 1)
-
-
 def share_cores(crowding: float) -> None:
     """Ask Linux for longer turns, so that members do not keep emptying each other's caches.
 

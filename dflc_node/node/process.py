@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import json
 import logging
 import os
 import resource
@@ -19,9 +20,10 @@ from dflc_node.errors import DflcError
 from dflc_node.home.home import Home
 from dflc_node.home.settings import Local
 from dflc_node.network.addresses import Address, bind
-from dflc_node.node.daemon import Node
+from dflc_node.node.daemon import Node, Orders
+from dflc_node.node.events import Finished
 from dflc_node.node.hooks import Conduct
-from dflc_node.node.host import crowding, share_cores
+from dflc_node.node.host import share_cores
 from dflc_node.node.rounds.forks import detach_forks
 from dflc_node.node.rounds.runner import TaskRunner
 from dflc_node.node.telemetry.logs import log_failure, start_logging
@@ -34,33 +36,19 @@ STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 def run_node(
-    home: Home,
-    local: Local,
-    conduct: Conduct,
-    rounds: int | None,
-    *,
-    recover: bool = False,
-    supervised: bool = False,
+    home: Home, local: Local, conduct: Conduct, orders: Orders, *, supervised: bool = False
 ) -> int:
-    """Run until round `rounds` is final, or until stopped. Return the exit status."""
+    """Run until the last round is final, or until stopped. Return the exit status."""
     start_logging(local, home.index)
     _prepare_process()
-    share_cores(crowding(local, home.index))
+    share_cores(orders.crowding)
     try:
-        return _serve(home, local, conduct, rounds, recover=recover, supervised=supervised)
+        return _serve(home, local, conduct, orders, supervised=supervised)
     except DflcError as error:
         return log_failure(local, error)
 
 
-def _serve(
-    home: Home,
-    local: Local,
-    conduct: Conduct,
-    rounds: int | None,
-    *,
-    recover: bool,
-    supervised: bool,
-) -> int:
+def _serve(home: Home, local: Local, conduct: Conduct, orders: Orders, *, supervised: bool) -> int:
     with home.locked():
         listen = Address.parse(local.listen or local.peers[home.index])
         peers = bind(listen, "listen" if local.listen else "peers", local.peers)
@@ -71,17 +59,22 @@ def _serve(
         detach_forks((), lambda: ports)  # building the task may already start workers
         check_arithmetic()
         with disk_errors(home.path):
-            disk = Disk(home.path, home.genesis, local.keep_every, recover=recover)
+            disk = Disk(home.path, home.genesis, local.keep_every, home.known_final())
         runner = TaskRunner(home, local)
         conduct.starting(home, disk.ledger.height + 1)
         log.info("node%d starts after round %d, on %s", home.index, disk.ledger.height, listen)
 
         async def main() -> int:
-            node = Node(home, local, disk, runner, conduct, rounds)
+            node = Node(home, local, disk, runner, conduct, orders)
+            if supervised:
+                _tell_supervisor("started")
+                node.events.on(Finished, lambda _: _tell_supervisor("finished"))
             detach_forks(STOP_SIGNALS, node.mesh.descriptors)
             gc.freeze()
             stopped_by = await _run_until_stopped(node, peers, web, supervised=supervised)
-            return 128 + stopped_by if node.rounds.written < (rounds or 0) else 0
+            if node.finished and (failure := node.failure()):
+                raise DflcError(f"round {orders.rounds} is final, but {failure}")
+            return 128 + stopped_by if orders.rounds and not node.finished else 0
 
         try:
             status = uvloop.run(main())
@@ -125,6 +118,11 @@ async def _run_until_stopped(
             known = known.exceptions[0]
         raise known or group from None
     return 0
+
+
+def _tell_supervisor(event: str) -> None:
+    with suppress(OSError):  # it has died, and this node is about to stop
+        os.write(0, json.dumps({"event": event}).encode() + b"\n")
 
 
 def _on_stray_exception(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:

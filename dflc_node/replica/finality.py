@@ -30,7 +30,6 @@ class Finality:
         self._ahead: dict[int, Certificate] = {}  # for rounds that this node has not finished
         self._forgers: set[int] = set()  # never believed again, since checking costs time
         self.final = final
-        self.forgotten = 0  # a round that this node has attested, but has no state for
         for state in states[-2:]:
             if state.round:
                 self.on_attest(signer.index, signer.attest(state.round, state.digest))
@@ -112,8 +111,6 @@ class Finality:
         if round > self._done:
             known = self._ahead | {round: certificate}
             self._ahead = {r: c for r, c in known.items() if r <= self._done + 2 or r == max(known)}
-            if any(node == self._signer.index for node, _ in certificate.signatures):
-                self.forgotten = round
         elif round in self._states:
             self.check(self._states[round], certificate.state)
             self.final = certificate

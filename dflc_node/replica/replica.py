@@ -1,32 +1,36 @@
 """The protocol across rounds, as a state machine with no I/O and no clock.
 
 It keeps the two newest rounds live, tells each peer only what that peer can take, turns
-attestations into finality, and stands by its journal after a crash. The daemon and the simulated
-network in the tests both drive this object: give it inputs, then `step.take()` what they caused.
+attestations into finality, and stands by its journal after a crash. Give it inputs, then
+`step.take()` what they caused.
 """
 
 import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable
+from itertools import chain
 from typing import Any
 
 from dflc_node.consensus.broadcast import Broadcast
 from dflc_node.consensus.context import Context, Member, Terms
-from dflc_node.consensus.step import Checkpoint, Entered, Job, Observe, Retire
+from dflc_node.consensus.step import Checkpoint, Entered, Job, Retire, Step
 from dflc_node.consensus.subset import CommonSubset
 from dflc_node.consensus.tally import Senders
 from dflc_node.ledger.state import Snapshot, State
 from dflc_node.ledger.transition import check_culprits
 from dflc_node.replica.finality import Finality
-from dflc_node.replica.stored import Stored, check_can_recover, live_rounds
+from dflc_node.replica.recovery import Recovery
+from dflc_node.replica.stored import Stored, live_rounds
 from dflc_node.wire.blobs import Blob
 from dflc_node.wire.faults import Fault
 from dflc_node.wire.messages import (
+    EPOCH_WINDOW,
     Attest,
     Ballot,
     BVal,
     Certificate,
     Header,
+    Mark,
     Parcel,
     Proof,
     Proposal,
@@ -36,12 +40,10 @@ from dflc_node.wire.messages import (
     Want,
 )
 
-# If a node voted in round r, a quorum had entered r - 1, each certain of r - 3 or later.
-# Any Q of its peers include an honest one of those.
-OBSERVED_ROUNDS = 3
-
 
 class Replica:
+    """One node's whole part in the protocol. It opens no round until `recovery` has cleared it."""
+
     def __init__(
         self,
         member: Member,
@@ -57,35 +59,43 @@ class Replica:
         self._me = member.signer.index
         self._roster = member.signer.roster
         self.step = member.step
-        self._states = {state.round: state for state in stored.states}
+        self.states = {state.round: state for state in stored.states}
         self.state = stored.states[-1]
         self.finality = Finality(member.signer, self.step, stored.states, stored.certificate)
         self._journal = dict(stored.journal)  # of rounds not yet opened
-        self.observing = stored.observing
+        self.recovery = Recovery(member.signer, self.step, stored)
+        self._started = False
         self.rounds: dict[int, CommonSubset] = {}
         self.round = 0  # the newest that is live
         self._early: dict[Hashable, tuple[int, Vote | Want | Parcel]] = {}
         self._proposal: tuple[int, Blob] | None = None
         self._announced: dict[int, int | None] = {}  # the round of each connected peer
-        self.heard: set[int] = set()  # the peers that have sent a status since this node started
         self.finals: dict[int, int] = {}  # the last final round that each peer has claimed
-        self._signed = {  # this node's own headers in the journal
-            item.label.header
-            for items in stored.journal.values()
-            for item in items
-            if isinstance(item, Parcel) and isinstance(item.label, Proposal)
-            if item.label.proposer == self._me
-        }
+        self._signed: set[Header] = set()  # this node's own headers in the journal
+        for item in chain.from_iterable(stored.journal.values()):
+            if isinstance(item, Parcel) and isinstance(item.label, Proposal | Shard):
+                member.evidence.witness(item.label.header)
+                if item.proposer == self._me:
+                    self._signed.add(item.label.header)
+        self._oldest_live = live_rounds(self.state.round, self.finality.final_round).start
         self._status: Status | None = None
+
+    def start(self) -> None:
+        """The checkpoint is whole, and the peers that can be reached have had their say."""
+        self._started = True
         self._advance()
+
+    def seal(self, batch: Step) -> None:
+        """Call it on all that goes to disk in one commit, and is then sent."""
+        self.recovery.seal(batch, tuple(self._announced))
 
     # Peers
 
     def connected(self, peer: int) -> None:
         self.disconnected(peer)
         self._announced[peer] = None
-        yours = self._member.evidence.newest.get(peer)
-        self.step.send.append(((peer,), Status(self.round, self.finality.final, yours)))
+        self._hand_back(peer)
+        self.recovery.connected(peer)
         self.step.send += [((peer,), attest) for attest in self.finality.own()]
 
     def disconnected(self, peer: int) -> None:
@@ -93,10 +103,16 @@ class Replica:
         for live in self.rounds.values():
             live.dismiss(peer)
 
-    def receive(self, senders: Senders, message: Vote | Want | Parcel | Attest | Status) -> None:
+    def receive(
+        self, senders: Senders, message: Vote | Want | Parcel | Attest | Status | Mark
+    ) -> None:
         if type(message) is Status:
             for sender in senders:
                 self._on_status(sender, message)
+        elif type(message) is Mark:
+            for sender in senders:
+                if self.recovery.on_mark(sender, message):
+                    self._hand_back(sender)
         elif type(message) is Attest:
             for sender in senders:
                 self.finality.on_attest(sender, message)
@@ -114,10 +130,16 @@ class Replica:
         round = self.state.round + 1
         return (
             round <= self._last_round
-            and self._votes_in(round)
+            and (self.recovery.votes_in(round) or not self.recovery.cleared)
             and self._me not in self.state.excluded
             and not any(header.round == round for header in self._signed)
         )
+
+    def awaited(self) -> set[int]:
+        """The proposers without whose updates the next state would leave the model as it is."""
+        round = self.state.round + 1
+        live = self.rounds.get(round)
+        return live.awaited(self.recovery.observers(round)) if live else set()
 
     def accusations(self) -> tuple[Proof, ...]:
         """The proofs to carry in the next proposal."""
@@ -151,6 +173,10 @@ class Replica:
         """Take a certified checkpoint, with the chain of states that ends in it."""
         return self._extend(states, snapshot, certificate)
 
+    def mend(self, snapshot: Snapshot) -> None:
+        """Take the blobs of the current state, which the disk had lost."""
+        self.step.persist.append(Checkpoint([self.state], snapshot.blobs))
+
     def _extend(
         self, states: list[State], snapshot: Snapshot, certificate: Certificate | None
     ) -> bool:
@@ -160,7 +186,7 @@ class Replica:
         self.finality.check(self.state, new[0].parent)
         self.step.persist.append(Checkpoint(new, snapshot.blobs))
         self.state = new[-1]
-        self._states = {s.round: s for s in [*self._states.values(), *new][-3:]}
+        self.states = {s.round: s for s in [*self.states.values(), *new][-3:]}
         attest = self.finality.on_state(self.state, certificate)
         self.step.send.append((tuple(self._announced), attest))
         self._advance()
@@ -169,15 +195,18 @@ class Replica:
     # The window of live rounds
 
     def _advance(self) -> None:
-        done = self.state.round
+        done, certified = self.state.round, self.finality.certified_round
+        if self._started:
+            self.recovery.review(certified)
         settled = self.finality.final_round >= done - 1
         newest = done + 1 if settled and done < self._last_round else done
-        if newest > self.round:
+        if newest > self.round and self.recovery.cleared:
             self._enter(newest, live_rounds(done, self.finality.final_round).start)
         if self._proposal and self._proposal[0] == self.round:
-            self.rounds[self.round].propose(self._proposal[1])
+            if self.round > certified:  # or it is too late, and this node may have proposed before
+                self.rounds[self.round].propose(self._proposal[1])
             self._proposal = None
-        status = Status(self.round, self.finality.final, None)
+        status = Status(self.round, self.finality.final, self.recovery.observing)
         if status != self._status:
             self._status = status
             self.step.send.append((tuple(self._announced), status))
@@ -186,11 +215,13 @@ class Replica:
         self.rounds = {round: live for round, live in self.rounds.items() if round >= newest - 1}
         self.step.persist.append(Retire(newest - 1))
         first, self.round = max(self.round + 1, oldest), newest
+        self._journal = {r: items for r, items in self._journal.items() if r >= first}
         for round in range(first, newest + 1):
-            terms = self._terms(self._states[round - 1])
-            context = Context(self._member, terms, voting=self._votes_in(round))
+            terms = self._terms(self.states[round - 1])
+            context = Context(self._member, terms, voting=self.recovery.votes_in(round))
             self.rounds[round] = CommonSubset(context, self._broadcast)
             self.rounds[round].restore(self._journal.pop(round, ()))
+        self._oldest_live = min(self.rounds)
         for peer in self._announced:
             self._admit(peer)
         early, self._early = self._early, {}
@@ -202,7 +233,7 @@ class Replica:
         self.step.events.append(Entered(newest))
 
     def _admit(self, peer: int) -> None:
-        if (theirs := self._announced[peer]) is not None:
+        if theirs := self._announced[peer]:
             for round, live in self.rounds.items():
                 if abs(round - theirs) <= 1:
                     live.admit(peer)
@@ -212,6 +243,8 @@ class Replica:
         where = message.label if isinstance(message, Parcel) else message
         detail: Hashable = None
         if isinstance(where, Ballot):
+            if where.epoch > EPOCH_WINDOW:
+                return
             detail = (where.epoch, isinstance(where, BVal) and where.bit)
         elif isinstance(where, Want):
             detail = where.whole
@@ -227,41 +260,34 @@ class Replica:
     def _on_status(self, sender: int, status: Status) -> None:
         if sender not in self._announced:
             return
-        if self._announced[sender] is None and status.yours:
-            self._on_own_header(sender, status.yours)
+        if self._announced[sender] is None and status.your_header:
+            self._on_own_header(sender, status.your_header)
+        if status.your_mark:
+            self.recovery.on_own_mark(sender, status.your_mark, self._oldest_live)
+        for round, live in self.rounds.items():
+            live.context.voting &= self.recovery.votes_in(round)
         self._announced[sender] = max(self._announced[sender] or 0, status.round)
         if (certificate := status.certificate) and self.finality.on_certificate(
             sender, certificate
         ):
             self.finals[sender] = max(self.finals.get(sender, 0), certificate.round)
-        self.heard.add(sender)
-        if self.finality.forgotten and self._votes_in(self.finality.forgotten):
-            self._forget()
-        if self.observing is None and len(self.heard) >= self._roster.quorums.quorum:
-            self._observe(self.finality.certified_round + OBSERVED_ROUNDS)
+        self.recovery.statuses[sender] = status
         self._admit(sender)
         self._advance()
 
-    # A node that has forgotten what it signed
+    # What a node may have forgotten
+
+    def _hand_back(self, peer: int) -> None:
+        held = self._member.evidence.newest.get(peer), self.recovery.marks.get(peer)
+        status = Status(self.round, self.finality.final, self.recovery.observing, *held)
+        self.step.send.append(((peer,), status))
 
     def _on_own_header(self, sender: int, header: Header) -> None:
+        """A proposal travels apart from its mark, and a peer may hold it from a third node."""
         if header.proposer != self._me or not self._roster.valid_header(header):
             self.step.faults.append((sender, Fault.BAD_SIGNATURE))
             return
         live = self.rounds.get(header.round)
         known = header in self._signed or (live is not None and live.header == header)
-        if header.round >= min(self.rounds) and not known and self._votes_in(header.round):
-            self._forget()
-
-    def _forget(self) -> None:
-        check_can_recover(self._roster.quorums, "a peer holds a signature that this home lacks")
-        self._observe(None)
-        for live in self.rounds.values():
-            live.context.voting = False
-
-    def _observe(self, through: int | None) -> None:
-        self.observing = through
-        self.step.persist.append(Observe(through))
-
-    def _votes_in(self, round: int) -> bool:
-        return self.observing is not None and round > self.observing
+        if header.round >= self._oldest_live and not known:
+            self.recovery.forgot(header.round)

@@ -5,16 +5,18 @@ import weakref
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 from functools import partial
-from itertools import count
+from itertools import count, starmap
 from mmap import ACCESS_READ, MADV_DONTNEED, mmap
 from pathlib import Path
 from threading import Lock
 from typing import BinaryIO
 
-from dflc_node.errors import DamageError
+from blake3 import blake3
+
+from dflc_node.errors import DamageError, MissingError
 from dflc_node.storage.files import disk_errors, sync, written
 from dflc_node.storage.syncing import Syncer
-from dflc_node.wire.blobs import STRIPE, Blob, Bytes, Digester, digest_of
+from dflc_node.wire.blobs import STRIPE, Blob, Bytes, Digester, cut, digest_of
 
 _drafts = count()
 
@@ -114,8 +116,12 @@ class BlobStore:
 
     def load(self, digest: bytes) -> Blob:
         """Read a blob from an earlier run, and check it."""
-        blob = self.watched(read_blob(Path(self.path(digest)), digest))
-        self._kept.add(digest)
+        return self.adopt(read_blob(Path(self.path(digest)), digest))
+
+    def adopt(self, blob: Blob) -> Blob:
+        """Take charge of a blob that was read from this folder."""
+        self.watched(blob)
+        self._kept.add(blob.digest)
         self.unmap()
         return blob
 
@@ -141,22 +147,70 @@ class BlobStore:
             finally:
                 self._keeping.release()
 
-    def sweep(self) -> None:
-        """Remove what an earlier run left, and this one has not loaded."""
-        names = {digest.hex() for digest in self._kept}
-        for path in self.folder.iterdir():
-            if path.name not in names:
-                path.unlink()
+    def sweep(self, pattern: str) -> None:
+        """Remove the files of that pattern which this run has neither loaded nor kept."""
+        with self._keeping:
+            names = {digest.hex() for digest in self._kept}
+            for path in self.folder.glob(pattern):
+                if path.name not in names:
+                    path.unlink(missing_ok=True)
+
+    def download(self, digest: bytes, index: bytes) -> "Download":
+        return Download(self, digest, index)
+
+
+class Download:
+    """A blob that arrives stripe by stripe, in any order. A later run takes it up where it is."""
+
+    def __init__(self, store: BlobStore, digest: bytes, index: bytes) -> None:
+        """The caller has checked the index against the digest."""
+        self._store, self._digest = store, digest
+        self._path = store.folder / f"partial-{digest.hex()}"
+        self._hashes = [bytes(each) for each in cut(memoryview(index)[8:], 32)]
+        self.length = int.from_bytes(index[:8])
+        self.missing = set(range(len(self._hashes)))
+        with disk_errors(store.folder), self._path.open("a+b") as file:
+            file.seek(0)
+            for number, stripe in enumerate(iter(partial(file.read, STRIPE), b"")):
+                if self._is_right(number, stripe):
+                    self.missing.remove(number)
+            file.truncate(self.length)
+
+    def write(self, first: int, count: int, data: memoryview) -> bool:
+        """From any thread. False, and nothing is written, unless these are the right stripes."""
+        stripes = dict(enumerate(cut(data), first))
+        if len(stripes) != count or not all(starmap(self._is_right, stripes.items())):
+            return False
+        if not self.missing.isdisjoint(stripes):
+            gone = suppress(FileNotFoundError)  # a faster copy has completed it, and it is kept
+            with disk_errors(self._store.folder), gone, self._path.open("r+b") as file:
+                file.seek(first * STRIPE)
+                written.add(file.write(data))
+            self.missing.difference_update(stripes)
+        return True
+
+    def finish(self) -> Blob:
+        with disk_errors(self._store.folder), self._path.open("rb") as file:
+            blob = _Spooled(_mapped(file), self._digest)
+        blob.draft = self._path
+        return self._store.watched(blob)
+
+    def _is_right(self, number: int, stripe: Bytes) -> bool:
+        return self._hashes[number : number + 1] == [blake3(stripe).digest()]
 
 
 def read_blob(path: Path, digest: bytes) -> Blob:
     try:
         with path.open("rb") as file:
-            blob = Blob(_mapped(file), digest)
+            return check_blob(file, digest)
     except FileNotFoundError:
-        raise DamageError(f"{path} is missing") from None
+        raise MissingError(f"{path} is missing") from None
+
+
+def check_blob(file: BinaryIO, digest: bytes) -> Blob:
+    blob = Blob(_mapped(file), digest)
     if digest_of([blob.data]) != digest:
-        raise DamageError(f"{path} does not match its hash")
+        raise DamageError(f"{file.name} does not match its hash")
     return blob
 
 

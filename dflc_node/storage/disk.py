@@ -2,22 +2,22 @@
 
 import logging
 import os
-import shutil
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
-from dflc_node.consensus.step import Checkpoint, Durable, Kept, Observe, Retire
-from dflc_node.errors import DamageError, DflcError
+from dflc_node.consensus.step import Checkpoint, Durable, Kept, PeerMarks, Retire, Standing
+from dflc_node.errors import DamageError
 from dflc_node.ledger.genesis import Genesis
 from dflc_node.ledger.state import Snapshot, State
-from dflc_node.replica.stored import Item, Stored, check_can_recover, live_rounds
+from dflc_node.replica.stored import Item, Stored, live_rounds
 from dflc_node.storage import files
 from dflc_node.storage.blobs import BlobStore, read_blob
-from dflc_node.storage.journal import Journal, observing
+from dflc_node.storage.files import disk_errors
+from dflc_node.storage.journal import Journal, read_standing, rounds_in
 from dflc_node.storage.ledger import Ledger
-from dflc_node.storage.records import Tail, preamble
+from dflc_node.storage.records import preamble
 from dflc_node.storage.syncing import Syncer
 from dflc_node.wire.blobs import STRIPE, Blob
 from dflc_node.wire.messages import Certificate, Parcel, Term
@@ -41,53 +41,108 @@ def initialise(home: Path, model: Blob) -> None:
 def read_model(home: Path, state: State) -> Blob:
     """The model of a state, if it is in a checkpoint or among those kept."""
     kept = home / MODELS / str(state.round)
-    return read_blob(kept if kept.exists() else home / BLOBS / state.model.hex(), state.model)
+    try:
+        return read_blob(kept if kept.exists() else home / BLOBS / state.model.hex(), state.model)
+    except DamageError as damage:
+        if state.round:
+            raise
+        raise DamageError(f"{damage}; copy that file from another member's home") from damage
+
+
+def reached(home: Path) -> int:
+    """A round that the journal shows to have been final: older segments go only after that."""
+    return max(min(rounds_in(home / JOURNAL), default=0) - 2, 0)
 
 
 class Disk:
-    """Opening it recovers. After that, one thread at a time may call `commit` and `prune`."""
+    """A running node's storage. One thread at a time may call `commit` and `prune`.
 
-    def __init__(self, home: Path, genesis: Genesis, keep_every: int, *, recover: bool) -> None:
+    Opening it deletes nothing. If the newest checkpoint cannot be had from it, `lack` says why, and
+    all stays as it is until a whole one has been committed.
+    """
+
+    def __init__(
+        self, home: Path, genesis: Genesis, keep_every: int = 0, known_final: int = 0
+    ) -> None:
+        """`known_final` is a round that files other than the ledger show to have been final."""
         self._home = home
-        self._genesis = genesis
+        self._first = genesis.state
         self._keep_every = keep_every
-        # Then pruning is light too.
-        self.small = genesis.layout.nbytes * genesis.quorums.nodes <= 2**24
-        self.syncer = Syncer()
+        self.syncer = Syncer(in_memory=files.is_in_memory(home))
+        (home / BLOBS).mkdir(exist_ok=True)
         self.blobs = BlobStore(home / BLOBS, self.syncer)
+        self.blobs.sweep("draft*")
         self._journal = Journal(home / JOURNAL, self.blobs, self.syncer)
-        self.snapshots: dict[int, Snapshot] = {}  # from the last final round on
-        try:
-            if recover:
-                raise DamageError("--recover says that this home may be out of date")
-            self.stored = self._resume()
-        except DamageError as damage:
-            self.stored = self._start_over(damage)
-        self._final = min(self.snapshots)
+        self.ledger = ledger = Ledger(home / LEDGER, genesis.state)
+        beyond = (entry.round for entry in ledger.salvage() if isinstance(entry, Certificate))
+        self.known_final = max(known_final, ledger.final, *beyond)
+        self.lack = ledger.shortfall(self.known_final) if ledger.height < self.known_final else None
+        newest = ledger.final if self.lack else ledger.height
+        self._states = {state.round: state for state in ledger.states(ledger.final, newest)}
+        self._loaded: dict[bytes, Blob] = {}  # all that those states name, and that is whole
+        self._load_blobs(self._states[newest])
+        live = live_rounds(newest, ledger.final)
+        self.stored = self._load_journal(list(ledger.states(live.start - 1, newest)), live)
+        self._final = ledger.final
         self._oldest_live = 0
-        self.ledger.open_for_writing()
-        self.blobs.sweep()
+        self._strays = True  # an earlier run may have left blobs that nothing names
+        if not self.lack:
+            if ledger.tail.is_damage:
+                log.warning("%s; the rest of it is intact", ledger.shortfall(0))
+            ledger.open_for_writing()
 
-    def is_light(self, items: Sequence[Durable]) -> bool:
-        """Whether committing these syncs no large blob."""
+    def snapshot(self, round: int) -> Snapshot | None:
+        """Of a round from the last final one on, if all of its blobs are here."""
+        state, loaded = self._states.get(round), self._loaded
+        if state is None or not loaded.keys() >= set(state.needs):
+            return None
+        return Snapshot(state, {digest: loaded[digest] for digest in state.needs})
+
+    def blob(self, digest: bytes) -> Blob | None:
+        return self._loaded.get(digest)
+
+    def cost(self, items: Sequence[Durable]) -> int:
+        """The bytes of large blobs that committing these would sync."""
+        total = 0
         for item in items:
             match item:
                 case Kept(_, Parcel(_, body)) if len(body) > STRIPE:
-                    return False
+                    total += len(body)
                 case Checkpoint(_, blobs) if not self.blobs.holds(blobs):
-                    return False
-        return True
+                    total += sum(map(len, blobs.values()))
+        return total
+
+    @property
+    def size(self) -> int:
+        """About the bytes that `prune` may free."""
+        return sum(map(len, self._loaded.values()))
 
     def commit(self, items: Sequence[Durable]) -> None:
+        with disk_errors(self._home):
+            self._commit(items)
+
+    def prune(self) -> None:
+        with disk_errors(self._home):
+            self._prune()
+
+    def close(self) -> None:
+        with disk_errors(self._home):
+            self._journal.close()
+            self.ledger.close()
+
+    def _commit(self, items: Sequence[Durable]) -> None:
         """Whatever a record refers to or follows from is durable before it."""
         blobs: list[Blob] = []
-        votes: defaultdict[int, list[Item]] = defaultdict(list)
+        votes: defaultdict[int, list[Item | PeerMarks]] = defaultdict(list)
         snapshots: list[Snapshot] = []
         entries: list[State | Certificate] = []
+        standing = None
         for item in items:
             match item:
                 case Kept(round, vote):
                     votes[round].append(vote)
+                case PeerMarks(round):
+                    votes[round].append(item)
                 case Checkpoint(states, needed):
                     entries += states
                     blobs += needed.values()
@@ -97,16 +152,18 @@ class Disk:
                     self._final = item.round
                 case Retire(oldest_live):
                     self._oldest_live = oldest_live
-                case Observe(through):
-                    self._journal.observe(through)
+                case Standing():
+                    standing = item
 
+        if standing:
+            self._journal.stand(standing)
         self.blobs.keep(blobs)
         # A state follows from the votes that decided it, of which TERM is none. All else goes
         # to disk at once, since nothing of it is sent before the whole is there.
         decided = snapshots[-1].state.round if snapshots else 0
         writes: list[Callable[[], None]] = [partial(self.ledger.append, entries)] if entries else []
         for round, cast in sorted(votes.items()):
-            if round <= decided and not all(type(vote) is Term for vote in cast):
+            if round <= decided and not all(type(vote) in (Term, PeerMarks) for vote in cast):
                 self._journal.append(round, cast)
             else:
                 writes.append(partial(self._journal.append, round, cast))
@@ -116,18 +173,24 @@ class Disk:
         if snapshots:  # ahead of need, while the ledger is waited for anyway
             writes.append(partial(self._journal.prepare, [decided + 2]))
         self.syncer.together(writes)
-        if snapshots:
-            self.snapshots = self.snapshots | {s.state.round: s for s in snapshots}
+        if snapshots:  # new dictionaries, since the event loop reads them
+            self._loaded = self._loaded | {blob.digest: blob for blob in blobs}
+            self._states = self._states | {state.round: state for state, _ in snapshots}
+            self.lack = None
 
-    def prune(self) -> None:
+    def _prune(self) -> None:
+        """No blob goes before the checkpoint of the last final round is whole on disk."""
         self._journal.retire(self._oldest_live)
-        self.snapshots = {r: s for r, s in self.snapshots.items() if r >= self._final}
-        needed = (digest for snapshot in self.snapshots.values() for digest in snapshot.blobs)
-        self.blobs.prune({self._genesis.state.model, *needed, *self._journal.spooled()})
-
-    def close(self) -> None:
-        self._journal.close()
-        self.ledger.close()
+        if self.lack or not self.snapshot(self._final):
+            return
+        self._states = {r: state for r, state in self._states.items() if r >= self._final}
+        needed = {digest for state in self._states.values() for digest in state.needs}
+        self._loaded = {digest: blob for digest, blob in self._loaded.items() if digest in needed}
+        self.blobs.prune({self._first.model, *needed, *self._journal.spooled()})
+        if self._strays and self._final > self.known_final:
+            self._strays = False
+            self.blobs.sweep("[0-9a-f]" * 64)
+            self.blobs.sweep("partial-*")
 
     def _archive(self, state: State) -> None:
         kept = self._home / MODELS / str(state.round)
@@ -136,59 +199,30 @@ class Disk:
             os.link(self.blobs.path(state.model), kept)
             files.sync(kept.parent)
 
-    def _resume(self) -> Stored:
-        self.ledger = ledger = Ledger(self._home / LEDGER, self._genesis.state)
-        if ledger.tail is Tail.DAMAGED:
-            raise DamageError(f"{ledger.path} has {ledger.tail.value}")
-        self._check_owner()
-        self._load_snapshots(ledger.final, ledger.height)
-        live = live_rounds(ledger.height, ledger.final)
-        journal = self._journal.load(live)
-        states = list(ledger.states(live.start - 1, ledger.height))
-        return Stored(states, ledger.certificate, journal, observing(self._home / JOURNAL))
+    def _load_blobs(self, newest: State) -> None:
+        self._loaded[self._first.model] = self.blobs.adopt(read_model(self._home, self._first))
+        for digest in {d for state in self._states.values() for d in state.needs}:
+            try:
+                self._loaded[digest] = self._loaded.get(digest) or self.blobs.load(digest)
+            except DamageError as damage:
+                if digest in newest.needs:
+                    self.lack = self.lack or str(damage)
 
-    def _start_over(self, damage: DamageError) -> Stored:
-        """Go on as an observer, from the newest checkpoint if it is whole and else the first."""
-        check_can_recover(self._genesis.quorums, damage)
-        self.ledger = ledger = self._salvage_ledger()
-        self._check_owner()
+    def _load_journal(self, states: list[State], live: range) -> Stored:
+        # If the ledger falls short, nothing says which segments there should be. The peers will.
+        short = states[-1].round < self.known_final
+        items, damage, marks = self._journal.load(range(0) if short else live)
         try:
-            self._load_snapshots(ledger.final, ledger.height)
-            states = list(ledger.states(max(ledger.height - 2, 0), ledger.height))
-            certificate = ledger.certificate
-        except DamageError:
-            self._load_snapshots(0, 0)
-            states, certificate = [self._genesis.state], None
-        log.warning("%s; this node will only observe until it is safe to vote again", damage)
-        self._journal.abandon()
-        return Stored(states, certificate, {}, None)
-
-    def _salvage_ledger(self) -> Ledger:
-        """Keep what precedes any damage, and set a copy of the whole aside."""
-        path = self._home / LEDGER
-        try:
-            ledger = Ledger(path, self._genesis.state)
-            if ledger.tail is Tail.DAMAGED:
-                shutil.copy(path, path.with_suffix(".damaged"))
-        except DamageError:
-            if path.exists():
-                path.replace(path.with_suffix(".damaged"))
-            files.replace(path, preamble("ledger"))
-            ledger = Ledger(path, self._genesis.state)
-        return ledger
-
-    def _check_owner(self) -> None:
-        if self.ledger.height and self.ledger.state(1).parent != self._genesis.state.digest:
-            raise DflcError(
-                f"{self.ledger.path} belongs to another genesis than the one beside it; "
-                "put back the genesis.json that this home was made with"
-            )
-
-    def _load_snapshots(self, first: int, last: int) -> None:
-        try:
-            self.blobs.load(self._genesis.state.model)
-        except DamageError as damage:
-            raise DflcError(f"{damage}; copy that file from another member's home") from damage
-        states = list(self.ledger.states(first, last))
-        blobs = {d: self.blobs.load(d) for d in {d for state in states for d in state.needs}}
-        self.snapshots = {s.round: Snapshot(s, {d: blobs[d] for d in s.needs}) for s in states}
+            standing = read_standing(self._home / JOURNAL)
+        except DamageError as error:
+            standing, damage[self.known_final + 1] = Standing(), str(error)
+        for peer, mark in standing.marks.items():
+            marks[peer] = max(marks.get(peer, mark), mark)
+        # Nobody needs more votes in a final round, so it is enough to cast none there.
+        settled = [round for round in damage if round <= max(self.known_final, standing.observing)]
+        observing = max([standing.observing, *settled])
+        causes = [cause for round, cause in damage.items() if round > observing]
+        for cause in causes[:1]:
+            log.warning("%s; this node will only observe until it is safe to vote again", cause)
+        standing = Standing(standing.run, observing, standing.doubted or short, marks)
+        return Stored(states, self.ledger.certificate, items, standing, damaged=bool(causes))

@@ -4,13 +4,14 @@ A round's segment exists before the state that opens the round is stored, so a s
 missing was lost, not unwritten.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import TypeAlias
+from typing import NamedTuple, Self, TypeAlias
 
 import msgspec
 
+from dflc_node.consensus.step import PeerMarks, Standing
 from dflc_node.errors import DamageError, check_format
 from dflc_node.replica.stored import Item
 from dflc_node.storage import files
@@ -19,7 +20,17 @@ from dflc_node.storage.records import FORMAT, RecordReader, RecordWriter, Tail, 
 from dflc_node.storage.syncing import Syncer
 from dflc_node.wire.blobs import STRIPE, in_memory
 from dflc_node.wire.frames import encode
-from dflc_node.wire.messages import Digest, Estimate, Parcel, Proposal, Record, Shard, Vote
+from dflc_node.wire.messages import (
+    Digest,
+    Estimate,
+    Mark,
+    Node,
+    Parcel,
+    Proposal,
+    Record,
+    Shard,
+    Vote,
+)
 
 
 class _Spooled(Record, frozen=True, tag=40):
@@ -36,14 +47,55 @@ class _Inline(Record, frozen=True, tag=41):
     body: bytes
 
 
-class _Observing(msgspec.Struct):
+class _Marks(Record, frozen=True, tag=42):
+    """The peers' high-water marks, as they were when the entries beside it were written."""
+
+    marks: dict[Node, Mark]
+
+
+class _StandingFile(msgspec.Struct):
     format: int
-    through: int | None
+    through: int | None  # None while the journal is in doubt
+    earlier: int = 0  # then, what `through` was
+    run: int = 0
+    marks: dict[Node, Mark] = {}
 
 
 _Entry: TypeAlias = Vote | Estimate | _Spooled | _Inline
-_BATCH: msgspec.msgpack.Decoder[list[_Entry]] = msgspec.msgpack.Decoder(list[_Entry])
-_PREAMBLE, _MARKER = preamble("journal"), "observing.json"
+_BATCH: msgspec.msgpack.Decoder[list[_Entry | _Marks]] = msgspec.msgpack.Decoder(
+    list[_Entry | _Marks]
+)
+_PREAMBLE, STANDING = preamble("journal"), "observing.json"
+
+
+class Segment(NamedTuple):
+    """One round's file, as it was read."""
+
+    entries: list[_Entry]
+    marks: dict[int, Mark]
+    end: int
+    tail: Tail
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        reader, entries, marks = RecordReader(path, "journal"), [], dict[int, Mark]()
+        for _, body in reader.scan():
+            for entry in _BATCH.decode(body):
+                if isinstance(entry, _Marks):
+                    marks |= entry.marks
+                else:
+                    entries.append(entry)
+        return cls(entries, marks, reader.end, reader.tail)
+
+    @property
+    def blobs(self) -> set[bytes]:
+        return {entry.digest for entry in self.entries if isinstance(entry, _Spooled)}
+
+
+class Loaded(NamedTuple):
+    items: dict[int, list[Item]]  # of each round whose segment is whole
+    damage: dict[int, str]  # of each of the others
+    marks: dict[int, Mark]
 
 
 class Journal:
@@ -53,57 +105,54 @@ class Journal:
         self._syncer = syncer
         self._segments: dict[int, RecordWriter] = {}
         self._spooled: dict[int, set[bytes]] = {}
+        self._on_disk = rounds_in(folder)
 
-    def load(self, required: range) -> dict[int, list[Item]]:
-        """Open the `required` segments and any later ones, and return what they hold."""
-        present = self._rounds_on_disk()
-        # A later one that holds no record may be one whose making a crash cut short.
-        later = (
-            r
-            for r in present
-            if r > required.start and self._path(r).stat().st_size > len(_PREAMBLE)
-        )
-        rounds = {*required, *later}
-        loaded = {round: list(self._load_segment(round)) for round in sorted(rounds)}
-        for round in present - rounds:
-            self._path(round).unlink()
+    def load(self, required: range) -> Loaded:
+        """Open the `required` segments and any later ones. It deletes nothing."""
+        loaded = Loaded({}, {}, {})
+        for round in sorted({*required, *self._on_disk}):
+            segment = Segment.read(path := segment_path(self._folder, round))
+            for peer, mark in segment.marks.items():
+                loaded.marks[peer] = max(loaded.marks.get(peer, mark), mark)
+            # A later one that holds no record may be one whose making a crash cut short.
+            later = round > required.start and (segment.entries or segment.tail is Tail.DAMAGED)
+            if round in required or later:
+                try:
+                    loaded.items[round] = self._reopen(round, path, segment)
+                except DamageError as damage:
+                    loaded.damage[round] = str(damage)
         return loaded
 
-    def observe(self, through: int | None) -> None:
+    def stand(self, standing: Standing) -> None:
         self._folder.mkdir(exist_ok=True)
-        files.replace(self._folder / _MARKER, msgspec.json.encode(_Observing(FORMAT, through)))
-
-    def abandon(self) -> None:
-        """Give up a journal that cannot be trusted. The marker goes first, in case of a crash."""
-        self.observe(None)
-        self.close()
-        for round in self._rounds_on_disk():
-            self._path(round).unlink()
+        files.replace(self._folder / STANDING, encode_standing(standing))
 
     def prepare(self, rounds: Iterable[int]) -> None:
         for round in rounds:
             if round not in self._segments:
-                self._path(round).write_bytes(_PREAMBLE)
+                self._folder.mkdir(exist_ok=True)
+                segment_path(self._folder, round).write_bytes(_PREAMBLE)
                 self._open(round, len(_PREAMBLE))
                 self._syncer.together(
                     [self._segments[round].sync, partial(files.sync, self._folder)]
                 )
 
-    def append(self, round: int, items: Sequence[Item]) -> None:
+    def append(self, round: int, items: Sequence[Item | PeerMarks]) -> None:
         self.prepare([round])
-        # A checkpoint will want most payloads in files, so only a slow fsync is worth the copy.
-        inline = 0 if self._syncer.quick else STRIPE
+        # A checkpoint will want most payloads in files, so only a real fsync is worth the copy.
+        inline = 0 if self._syncer.in_memory else STRIPE
         if bodies := [i.body for i in items if type(i) is Parcel and len(i.body) > inline]:
             self._blobs.keep(bodies)
             self._spooled[round].update(body.digest for body in bodies)
-        record = encode([_stored(item, inline) for item in items])
-        self._syncer.timed(partial(self._segments[round].append, record))
+        self._segments[round].append(encode([_stored(item, inline) for item in items]))
 
     def retire(self, oldest_live: int) -> None:
-        for round in [round for round in self._segments if round < oldest_live]:
-            self._segments.pop(round).close()
-            del self._spooled[round]
-            self._path(round).unlink()
+        for round in sorted(round for round in self._on_disk if round < oldest_live):
+            if round in self._segments:
+                self._segments.pop(round).close()
+                del self._spooled[round]
+            segment_path(self._folder, round).unlink(missing_ok=True)
+            self._on_disk.remove(round)
 
     def spooled(self) -> set[bytes]:
         return set().union(*self._spooled.values())
@@ -113,48 +162,58 @@ class Journal:
         while self._segments:
             self._segments.popitem()[1].close()
 
-    def _load_segment(self, round: int) -> Iterator[Item]:
-        reader = RecordReader(self._path(round), "journal")
-        entries = [entry for _, body in reader.scan() for entry in _BATCH.decode(body)]
-        if reader.tail is Tail.DAMAGED:
-            raise DamageError(f"{self._path(round)} has {reader.tail.value}")
-        self._open(round, reader.end)
+    def _reopen(self, round: int, path: Path, segment: Segment) -> list[Item]:
+        if segment.tail.is_damage:
+            raise DamageError(f"{path} has {segment.tail.value}")
+        items = list(map(self._item, segment.entries))
+        self._open(round, segment.end)
+        self._spooled[round] = segment.blobs
         # A process that was killed may have written these and not synced them.
         self._segments[round].sync()
-        for entry in entries:
-            if isinstance(entry, _Spooled):
-                self._spooled[round].add(entry.digest)
-                yield Parcel(entry.label, self._blobs.load(entry.digest))
-            elif isinstance(entry, _Inline):
-                yield Parcel(entry.label, in_memory([entry.body]))
-            else:
-                yield entry
+        return items
+
+    def _item(self, entry: _Entry) -> Item:
+        if isinstance(entry, _Spooled):
+            return Parcel(entry.label, self._blobs.load(entry.digest))
+        if isinstance(entry, _Inline):
+            return Parcel(entry.label, in_memory([entry.body]))
+        return entry
 
     def _open(self, round: int, end: int) -> None:
-        self._segments[round] = RecordWriter(self._path(round), end)
+        self._segments[round] = RecordWriter(segment_path(self._folder, round), end)
         self._spooled[round] = set()
-
-    def _rounds_on_disk(self) -> set[int]:
-        return {int(path.stem) for path in self._folder.glob("[0-9]" * 12 + ".wal")}
-
-    def _path(self, round: int) -> Path:
-        return self._folder / f"{round:012}.wal"
+        self._on_disk.add(round)
 
 
-def observing(folder: Path) -> int | None:
-    """The last round in which not to vote: 0 for none, None if that is not known yet."""
+def rounds_in(folder: Path) -> set[int]:
+    return {int(path.stem) for path in folder.glob("[0-9]" * 12 + ".wal")}
+
+
+def segment_path(folder: Path, round: int) -> Path:
+    return folder / f"{round:012}.wal"
+
+
+def read_standing(folder: Path) -> Standing:
     try:
-        marker = msgspec.json.decode((folder / _MARKER).read_bytes(), type=_Observing)
+        found = msgspec.json.decode((folder / STANDING).read_bytes(), type=_StandingFile)
     except FileNotFoundError:
-        return 0
-    except msgspec.DecodeError as error:
-        raise DamageError(f"{folder / _MARKER} is unreadable") from error
-    check_format(folder / _MARKER, marker.format, FORMAT)
-    return marker.through
+        return Standing()
+    except ValueError as error:
+        raise DamageError(f"{folder / STANDING} is unreadable") from error
+    check_format(folder / STANDING, found.format, FORMAT)
+    return Standing(found.run, found.through or found.earlier, found.through is None, found.marks)
 
 
-def _stored(item: Item, inline: int) -> _Entry:
-    if type(item) is not Parcel:
+def encode_standing(standing: Standing) -> bytes:
+    run, observing, doubted, marks = standing
+    through, earlier = (None, observing) if doubted else (observing, 0)
+    return msgspec.json.encode(_StandingFile(FORMAT, through, earlier, run, dict(marks)))
+
+
+def _stored(item: Item | PeerMarks, inline: int) -> _Entry | _Marks:
+    if isinstance(item, PeerMarks):
+        return _Marks(item.marks)
+    if not isinstance(item, Parcel):
         return item
     assert isinstance(item.label, Proposal | Shard)
     if len(item.body) > inline:

@@ -2,13 +2,15 @@
 
 from array import array
 from collections.abc import Iterator, Sequence
+from itertools import count
 from pathlib import Path
 
 import msgspec
 
 from dflc_node.errors import DamageError, DflcError
 from dflc_node.ledger.state import State
-from dflc_node.storage.records import RecordReader, RecordWriter, Tail
+from dflc_node.storage import files
+from dflc_node.storage.records import RecordReader, RecordWriter, Tail, preamble
 from dflc_node.wire.frames import encode
 from dflc_node.wire.messages import Certificate
 
@@ -18,7 +20,10 @@ _BATCH: msgspec.msgpack.Decoder[list[State | Certificate]] = msgspec.msgpack.Dec
 
 
 class Ledger:
-    """The ledger as it was when opened, which may be beside a running node."""
+    """The ledger as it was when opened, which may be beside a running node.
+
+    If it is damaged, `tail` says so, and all but `salvage` see only what precedes the damage.
+    """
 
     def __init__(self, path: Path, first: State) -> None:
         self.path = path
@@ -28,11 +33,16 @@ class Ledger:
         self._writer: RecordWriter | None = None
         self.certificate: Certificate | None = None  # the newest
         self.refresh()
+        if self.height and self.state(1).parent != first.digest:
+            raise DflcError(
+                f"{path} belongs to another genesis than the one beside it; "
+                "put back the genesis.json that this home was made with"
+            )
 
     def refresh(self) -> None:
         """Take in what a running node has appended since."""
         end, self._reader = self._reader.end, RecordReader(self.path, "ledger")
-        self._reader.end = end
+        self._reader.end = end or self._reader.end
         for offset, body in self._reader.scan():
             self._index(offset, self._decode(body))
         self.tail = self._reader.tail
@@ -52,8 +62,10 @@ class Ledger:
     def states(self, first: int, last: int) -> Iterator[State]:
         if first == 0:
             yield self._first
+        # The offsets first: another thread may append, and the reader sees the file as it is now.
+        offsets = self._offsets[max(first, 1) : last + 1]
         reader = RecordReader(self.path, "ledger")
-        for offset in dict.fromkeys(self._offsets[max(first, 1) : last + 1]):
+        for offset in dict.fromkeys(offsets):
             for entry in self._decode(reader.read(offset)):
                 if isinstance(entry, State) and first <= entry.round <= last:
                     yield entry
@@ -63,13 +75,43 @@ class Ledger:
             if offset < self._reader.end:
                 yield from self._decode(body)
 
+    def shortfall(self, known_final: int) -> str | None:
+        """What is wrong, if it is damaged or lacks a round that is known to have been final."""
+        if self.tail.is_damage or self.tail is Tail.TORN:
+            return f"{self.path} has {self.tail.value}, and is intact through round {self.final}"
+        if self.final < known_final:
+            return (
+                f"{self.path} ends at round {self.final}, but other files of its home show that "
+                f"round {known_final} was final"
+            )
+        return None
+
+    def salvage(self) -> Iterator[State | Certificate]:
+        """What can still be read beyond the damage. It may have gaps."""
+        for body in self._reader.salvage():
+            yield from self._decode(body)
+
+    def intact(self) -> bytes:
+        """The file's bytes up to the end of the last good record."""
+        return self._reader.data[: self._reader.end] or preamble("ledger")
+
     def open_for_writing(self) -> None:
+        """Drop what follows the last good record. A damaged file is first copied aside."""
+        if self.tail.is_damage:
+            names = (f".damaged-{n}" if n > 1 else ".damaged" for n in count(1))
+            aside = next(path for path in map(self.path.with_suffix, names) if not path.exists())
+            if self._reader.data:
+                files.create(aside, self._reader.data[:])
+            files.replace(self.path, self.intact())
+            self.refresh()
         self._writer = RecordWriter(self.path, self._reader.end)
         # A process that was killed may have written its last record and not synced it.
         self._writer.sync()
 
     def append(self, entries: Sequence[State | Certificate]) -> None:
-        """A node that starts over from the genesis meets states again; those are skipped."""
+        """A node that mends its home meets states again; those are skipped."""
+        if self._writer is None:
+            self.open_for_writing()
         assert self._writer is not None
         new = [e for e in entries if e.round > (self.height if type(e) is State else self.final)]
         for entry in entries:

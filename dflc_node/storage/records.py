@@ -10,13 +10,14 @@ import re
 import struct
 import zlib
 from collections.abc import Iterator
+from contextlib import suppress
 from enum import Enum
 from mmap import ACCESS_READ, mmap
 from pathlib import Path
 
 from blake3 import blake3
 
-from dflc_node.errors import DamageError, check_format
+from dflc_node.errors import check_format
 from dflc_node.storage import files
 
 FORMAT = 1
@@ -31,6 +32,13 @@ class Tail(Enum):
     UNFINISHED = "a record that is being written, or was when the node stopped"
     TORN = "a last record with a wrong checksum"
     DAMAGED = "a wrong checksum before the last record"
+    HEADLESS = "a damaged first line"
+    MISSING = "gone missing"
+
+    @property
+    def is_damage(self) -> bool:
+        """Whether no crash could have left it."""
+        return self in (Tail.DAMAGED, Tail.HEADLESS, Tail.MISSING)
 
 
 def preamble(kind: str) -> bytes:
@@ -41,46 +49,44 @@ class RecordReader:
     """The file as it was when opened. `end` and `tail` are set once `scan` has finished."""
 
     def __init__(self, path: Path, kind: str) -> None:
-        try:
-            with path.open("rb") as file:
-                first_line = re.fullmatch(rf"dflc {kind} (\d+)\n".encode(), file.readline(40))
-                if first_line is None:
-                    raise DamageError(f"{path} does not begin as a dflc {kind} does")
-                self._data = mmap(file.fileno(), 0, access=ACCESS_READ)
-        except FileNotFoundError:
-            raise DamageError(f"{path} is missing") from None
-        check_format(path, int(first_line[1]), FORMAT)
-        self.end = first_line.end()
-        self.tail = Tail.CLEAN
+        self.data: bytes | mmap = b""
+        self.end, self.tail = 0, Tail.MISSING
+        with suppress(FileNotFoundError), path.open("rb") as file:
+            self.tail = Tail.HEADLESS
+            if line := file.readline(40):
+                self.data = mmap(file.fileno(), 0, access=ACCESS_READ)
+            if first_line := re.fullmatch(rf"dflc {kind} (\d+)\n".encode(), line):
+                check_format(path, int(first_line[1]), FORMAT)
+                self.end, self.tail = first_line.end(), Tail.CLEAN
 
     def scan(self) -> Iterator[tuple[int, bytes]]:
-        """Each good record's offset and body."""
-        while self.end < len(self._data):
+        """Each good record's offset and body, up to the first that is not good."""
+        while self.tail is Tail.CLEAN and self.end < len(self.data):
             body = self.read(self.end)
             if isinstance(body, Tail):
-                self.tail = Tail.DAMAGED if self._record_follows() else body
+                self.tail = Tail.DAMAGED if any(self.salvage()) else body
                 return
             yield self.end, body
             self.end += _HEAD.size + len(body)
 
+    def salvage(self) -> Iterator[bytes]:
+        """The body of each good record beyond the place where `scan` stopped."""
+        offset = self.end
+        while (offset := self.data.find(_MARKER, offset + 1)) >= 0:
+            if isinstance(body := self.read(offset), bytes):
+                yield body
+
     def read(self, offset: int) -> bytes | Tail:
         start = offset + _HEAD.size
-        if start > len(self._data):
+        if start > len(self.data):
             return Tail.UNFINISHED
-        _, length, checksum, _ = _HEAD.unpack_from(self._data, offset)
-        if self._data[offset:start] != _head(offset, length, checksum):
+        _, length, checksum, _ = _HEAD.unpack_from(self.data, offset)
+        if self.data[offset:start] != _head(offset, length, checksum):
             return Tail.TORN
-        if start + length > len(self._data):
+        if start + length > len(self.data):
             return Tail.UNFINISHED
-        body = self._data[start : start + length]
+        body = self.data[start : start + length]
         return body if _checksum(body) == checksum else Tail.TORN
-
-    def _record_follows(self) -> bool:
-        offset = self.end
-        while (offset := self._data.find(_MARKER, offset + 1)) >= 0:
-            if isinstance(self.read(offset), bytes):
-                return True
-        return False
 
 
 class RecordWriter:

@@ -51,9 +51,17 @@ class Digester:
                 self._hashes += self._stripe.digest()
                 self._stripe.reset()
 
-    def digest(self) -> bytes:
+    def index(self) -> bytes:
+        """The length in 8 bytes, and each stripe's hash. With it, stripes are checked singly."""
         last = self._stripe.digest() if self.length % STRIPE else b""
-        return tagged_hash(b"blob", self.length.to_bytes(8) + self._hashes + last)
+        return self.length.to_bytes(8) + self._hashes + last
+
+    def digest(self) -> bytes:
+        return digest_of_index(self.index())
+
+
+def digest_of_index(index: Bytes) -> bytes:
+    return tagged_hash(b"blob", index)
 
 
 def tagged_hash(tag: bytes, data: Bytes) -> bytes:

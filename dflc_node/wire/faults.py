@@ -14,6 +14,7 @@ class Fault(StrEnum):
     BAD_FRAGMENT = "bad_fragment"
     BAD_COIN = "bad_coin"
     BAD_CHECKPOINT = "bad_checkpoint"
+    SLOW_SOURCE = "slow_source"
 
 
 class FaultError(Exception):

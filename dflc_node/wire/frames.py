@@ -5,25 +5,23 @@ of notes. On the bulk connection it holds a label and the length of the blob, wh
 follow. On either, an empty frame is a heartbeat.
 """
 
-from collections import defaultdict
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import TypeVar
 
 import msgspec
 
 from dflc_node.wire.faults import Fault, FaultError
-from dflc_node.wire.messages import Count, Hello, Label, Note
+from dflc_node.wire.messages import Count, Hello, Label, Note, Process
 
 T = TypeVar("T")
 
 PREFIX = 4
 MAX_FRAME = 16 * 1024  # the largest note, a status with 128 signatures, is under 10 kB
 HEARTBEAT = bytes(PREFIX)
-_FEW = 12  # notes, for which another frame would cost more than sorting saves
 
 encode = msgspec.msgpack.Encoder().encode
 HELLO = msgspec.msgpack.Decoder(Hello)
+PROCESS = msgspec.msgpack.Decoder(Process)
 NOTES: msgspec.msgpack.Decoder[list[Note]] = msgspec.msgpack.Decoder(list[Note])
 LABEL: msgspec.msgpack.Decoder[tuple[Label, int]] = msgspec.msgpack.Decoder(tuple[Label, Count])
 
@@ -34,30 +32,11 @@ def frame(value: object) -> bytes:
 
 
 def batch(notes: Sequence[Note]) -> bytes:
-    """Frames that fit the limit. Kinds keep the order in which they first appear.
-
-    Many notes are sorted, so that a whole wave of votes is the same bytes from every sender.
-    """
-    if len(notes) <= _FEW:
-        return _fitted(notes)
-    kinds = defaultdict(list)
-    for note in notes:
-        kinds[type(note)].append(note)
-    waves = (sorted(kind, key=lambda it: getattr(it, "proposer", 0)) for kind in kinds.values())
-    return b"".join(map(_fitted, waves))
-
-
-def _fitted(notes: Sequence[Note]) -> bytes:
+    """One frame, or as many as it takes to fit the limit."""
     framed, half = frame(notes), len(notes) // 2
     if len(framed) - PREFIX <= MAX_FRAME:
         return framed
-    return _fitted(notes[:half]) + _fitted(notes[half:])
-
-
-@lru_cache(maxsize=32)
-def notes_in(body: bytes) -> Sequence[Note]:
-    """Equal frames that come close together give one and the same object."""
-    return decode(NOTES, body) if body else ()
+    return batch(notes[:half]) + batch(notes[half:])
 
 
 def checked_length(length: int, limit: int = MAX_FRAME) -> int:

@@ -14,14 +14,17 @@ from msgspec import Meta, Struct
 from dflc_node.wire.blobs import Blob
 from dflc_node.wire.quorums import MAX_NODES
 
-PROTOCOL_VERSION = 1
+PROTOCOL_VERSION = 2
 MAX_EPOCHS = 300
+EPOCH_WINDOW = 2  # a node takes ballots of up to this many epochs beyond its own
+MAX_STRIPES = 16  # in one request of state sync
 
 Node = Annotated[int, Meta(ge=0, lt=MAX_NODES)]
 Count = Annotated[int, Meta(ge=0, lt=2**48)]
 Epoch = Annotated[int, Meta(ge=0, lt=MAX_EPOCHS)]
 Bit = Annotated[int, Meta(ge=0, le=1)]
 Digest = Annotated[bytes, Meta(min_length=32, max_length=32)]
+Tag = Annotated[bytes, Meta(min_length=16, max_length=16)]
 Signature = Annotated[bytes, Meta(min_length=64, max_length=64)]
 
 # Sets of bits. There is no way to write the empty set, which as a CONF would split the decision.
@@ -71,9 +74,18 @@ class Channel(IntEnum):
 
 
 class Hello(Record, frozen=True):
+    """The first frame of a connection. Its shape is the same in every version of the protocol."""
+
     version: Count
     genesis: Digest
     channel: Channel
+
+
+class Process(Record, frozen=True):
+    """The second frame: which run of the member this is, so that a second copy is noticed."""
+
+    id: Tag
+    duplicate: bool = False  # in an answer: another process of yours is connected here
 
 
 class Instance(Record, frozen=True):
@@ -107,6 +119,8 @@ class Echo(Signed, frozen=True, tag=1):
 
 @final
 class Ready(Instance, frozen=True, tag=2):
+    """A quorum holds this payload, so I will accept no other from its proposer."""
+
     digest: Digest
 
 
@@ -143,26 +157,36 @@ class Ballot(Instance, frozen=True):
 
 @final
 class BVal(Ballot, frozen=True, tag=4):
+    """This bit is my estimate, or that of F + 1 others. 1 is for the proposal, and 0 against."""
+
     bit: Bit
 
 
 @final
 class Aux(Ballot, frozen=True, tag=5):
+    """My one vote in this epoch, for a bit that 2F + 1 nodes have backed."""
+
     bit: Bit
 
 
 @final
 class Conf(Ballot, frozen=True, tag=6):
+    """The bits that I saw in a quorum of AUX. I say so before anyone can know the coin."""
+
     bits: BitSet
 
 
 @final
 class CoinShare(Ballot, frozen=True, tag=7):
+    """My share of this epoch's threshold coin."""
+
     share: Annotated[bytes, Meta(min_length=96, max_length=96)]
 
 
 @final
 class Term(Instance, frozen=True, tag=8):
+    """I have decided this bit."""
+
     bit: Bit
 
 
@@ -177,50 +201,82 @@ class Estimate(Ballot, frozen=True, tag=9):
 
 @final
 class Attest(Record, frozen=True, tag=10):
+    """I computed this state, and have it on disk."""
+
     round: Count
     state: Digest
     signature: Signature
 
 
 @final
-class Status(Record, frozen=True, tag=11):
-    """The round that I am in, and the certificate of my last final round."""
+class Mark(Record, frozen=True, order=True, tag=14):
+    """My journal's high-water mark. Keep the highest, and hand it back when I next connect."""
 
-    round: Count
-    certificate: Certificate | None
-    yours: Header | None  # first on a connection: the newest header that I saw you sign
+    run: Count  # how often I have started
+    round: Count  # the newest that I have voted in
+    entries: Count  # in the journal of that round
+    entries_before: Count  # in that of the round before
+    tag: Tag  # only I can make it, and only I need to check it
+
+
+@final
+class Status(Record, frozen=True, tag=11):
+    """Where I am. The first on a connection also hands back what I hold of yours."""
+
+    round: Count  # 0 while I am starting, and can take no votes
+    certificate: Certificate | None  # of my last final round
+    observing: Count | None = 0  # I will not vote through this round; None if I cannot tell yet
+    your_header: Header | None = None  # the newest that I saw you sign
+    your_mark: Mark | None = None
+
+
+# State sync. An answer repeats its request, and is empty if the peer lacks what was asked for.
 
 
 @final
 class FetchCheckpoint(Record, frozen=True, tag=12):
-    """Send me your newest certified checkpoint."""
+    """Send me your newest certified state, and keep the blobs that it names while I fetch them."""
+
+    attempt: Count
 
 
 @final
 class FetchStates(Record, frozen=True, tag=13):
-    """Send me states from `last` backwards, down to `first` at most."""
+    """Send me all states from `first` to `last`."""
 
     first: Count
     last: Count
 
 
-class CheckpointState(Record, frozen=True, tag=23):
-    """Labels a certified state. The blobs that it names follow, each a `CheckpointPart`."""
+@final
+class FetchIndex(Record, frozen=True, tag=15):
+    """Send me a blob's length and the hash of each stripe, of which its digest is the hash."""
 
-    certificate: Certificate
-
-
-class CheckpointPart(Record, frozen=True, tag=24):
-    pass
+    digest: Digest
 
 
-class States(Record, frozen=True, tag=25):
-    """Labels the answer to `FetchStates`."""
+@final
+class FetchStripes(Record, frozen=True, tag=16):
+    """Send me `count` stripes of a blob."""
+
+    digest: Digest
+    first: Count
+    count: Annotated[int, Meta(ge=1, le=MAX_STRIPES)]
+
+
+Fetch: TypeAlias = FetchCheckpoint | FetchStates | FetchIndex | FetchStripes
+
+
+@final
+class Fetched(Record, frozen=True, tag=23):
+    """Labels the answer to a request of state sync."""
+
+    request: Fetch
 
 
 Vote: TypeAlias = Echo | Ready | BVal | Aux | Conf | CoinShare | Term
-Note: TypeAlias = Vote | Want | Attest | Status | FetchCheckpoint | FetchStates
-Label: TypeAlias = Proposal | Repair | Shard | CheckpointState | CheckpointPart | States
+Note: TypeAlias = Vote | Want | Attest | Status | Mark | Fetch
+Label: TypeAlias = Proposal | Repair | Shard | Fetched
 
 
 @final

@@ -21,6 +21,10 @@ class Quorums:
         f = (nodes - 1) // 3
         return cls(nodes, f, nodes - f, f + 1, 2 * f + 1, nodes - 2 * f)
 
+    def updates_needed(self, excluded: int) -> int:
+        """To move the model. Among fewer updates, Byzantine ones could be the majority."""
+        return 2 * (self.faulty - excluded) + 1
+
 
 def node_names(nodes: Iterable[int]) -> str:
     names = [f"node{node}" for node in sorted(nodes)]

@@ -5,15 +5,17 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple, Self
 
+from blake3 import blake3
 from msgspec.structs import replace
 from nacl.bindings import crypto_sign, crypto_sign_BYTES, crypto_sign_open, crypto_sign_seed_keypair
 from nacl.exceptions import BadSignatureError
 
-from dflc_node.wire.messages import Attest, Certificate, Header, Proof
+from dflc_node.wire.messages import Attest, Certificate, Header, Mark, Proof
 from dflc_node.wire.quorums import Quorums
 
 _HEADER = struct.Struct(">12s32sQH32sQ32s")
 _ATTEST = struct.Struct(">12s32sQ32s")
+_MARK = struct.Struct(">32s4Q")
 
 
 class KeyPair(NamedTuple):
@@ -81,6 +83,7 @@ class Signer:
         self.roster = roster
         self.index = index
         self.sign = KeyPair.of(key).sign
+        self._mark_key = blake3(key, derive_key_context="dflc journal mark").digest()
 
     def header(self, round: int, parent: bytes, length: int, digest: bytes) -> Header:
         unsigned = Header(round, self.index, parent, length, digest, b"")
@@ -88,3 +91,12 @@ class Signer:
 
     def attest(self, round: int, state: bytes) -> Attest:
         return Attest(round, state, self.sign(self.roster.attest_bytes(round, state)))
+
+    def mark(self, run: int, round: int, entries: int, entries_before: int) -> Mark:
+        """Nobody else checks a mark, so a keyed hash serves as its signature, and costs less."""
+        fields = run, round, entries, entries_before
+        signed = _MARK.pack(self.roster.genesis, *fields)
+        return Mark(*fields, blake3(signed, key=self._mark_key).digest(16))
+
+    def made(self, mark: Mark) -> bool:
+        return mark == self.mark(mark.run, mark.round, mark.entries, mark.entries_before)

@@ -14,8 +14,11 @@ from dflc_node.network import token_bucket as budget
 from dflc_node.network.connection import Connection
 from dflc_node.network.session import CLOSED, Account, Session, Traffic
 from dflc_node.network.token_bucket import Budget
-from dflc_node.node.driver.executor import Workers
+from dflc_node.node.driver.executor import Executor
 from dflc_node.node.driver.inbox import Inbox
+from dflc_node.node.driver.links import Links, length_limits
+from dflc_node.node.driver.requests import Requests
+from dflc_node.node.events import Events, Faulted
 from dflc_node.storage.blobs import BlobStore
 from dflc_node.wire import frames
 from dflc_node.wire.faults import Fault
@@ -25,20 +28,18 @@ LIMIT = 1000
 VOTE, LABEL = Aux(1, 0, 0, 1), Repair(1, 0, True)
 
 
-class Node:
+class Node(Links):
+    """The real links, to a driver that only takes notes."""
+
     def __init__(self, genesis, folder):
-        self.inbox = Inbox(genesis, LIMIT, BlobStore(folder), Workers("trust"), None, None)
-        self.faults, self.received = [], []
-
-    def fault(self, peer, fault, detail=""):
-        self.faults.append(fault)
-
-    async def notes(self, peer, notes):
-        self.received += notes
-
-    async def parcel(self, peer, label, length, stripes):
-        self.inbox.check_length(label, length)
-        self.received.append(await self.inbox.spool(peer, label, stripes))
+        self.faults, self.received, events = [], [], Events()
+        events.on(Faulted, lambda event: self.faults.append(event.fault))
+        driver = MagicMock(inbox=Inbox("trust"))
+        driver.receive = lambda peer, messages, frame=None: self.received.extend(messages)
+        executor, limits = Executor("trust", disk_in_memory=False), length_limits(genesis, LIMIT)
+        super().__init__(
+            driver, Requests(None, events), BlobStore(folder), executor, events, limits
+        )
 
 
 @pytest.fixture(scope="module")

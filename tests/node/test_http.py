@@ -11,7 +11,7 @@ import uvloop
 from prometheus_client import CollectorRegistry
 
 from dflc_node.network.addresses import Address, bind
-from dflc_node.node.accepting import connection_limit
+from dflc_node.node.telemetry.accepting import connection_limit
 from dflc_node.node.telemetry.http import Server, Services
 
 LIMIT = 16

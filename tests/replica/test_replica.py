@@ -1,12 +1,10 @@
 """The protocol across rounds: the window, finality, restarts and lost journals."""
 
-import copy
-
 import pytest
-from msgspec.structs import replace
 
 from dflc_node.consensus.step import Kept
 from dflc_node.errors import DflcError
+from dflc_node.replica.replica import Replica
 from dflc_node.wire.faults import Fault
 from dflc_node.wire.messages import Aux, BVal, Certificate, Echo, Parcel, Status
 from tests.schedules.model import payload
@@ -14,9 +12,20 @@ from tests.schedules.network import SimulatedNetwork
 
 
 def lone_replica(nodes=4):
+    """Node 0 has been cleared and is in round 1, and from here on only the test talks to it."""
     network = SimulatedNetwork(nodes, seed=0, rounds=9)
-    network.nodes[0].replica.step.take()
-    return network, network.nodes[0].replica
+    node = network.nodes[0]
+    replica = Replica(
+        network.keys.member(0), network.broadcast, network.model.terms, node.disk.stored(), 9
+    )
+    replica.start()
+    for peer in range(1, nodes):
+        replica.connected(peer)
+    for mark in (None, network.keys.signers[0].mark(1, 0, 0, 0)):
+        replica.receive(set(range(1, nodes)), Status(0, None, your_mark=mark))
+    assert replica.round == 1
+    replica.step.take()
+    return network, replica
 
 
 def certificate(network, round, state, signers):
@@ -59,7 +68,7 @@ def test_a_sender_holds_back_what_is_two_rounds_ahead_until_it_is_wanted():
     replica.connected(3)
     for announced, expected in ((1, {2}), (2, {3})):
         replica.step.take()
-        replica.receive({3}, Status(announced, None, None))
+        replica.receive({3}, Status(announced, None, 0))
         assert {message.round for _, message in replica.step.send} == expected
 
 
@@ -86,7 +95,7 @@ def test_what_a_node_has_echoed_survives_its_crash():
 def test_every_vote_is_persisted_in_the_step_that_sends_it():
     _, replica = lone_replica()
     for peer in (1, 2):
-        replica.receive({peer}, Status(1, None, None))
+        replica.receive({peer}, Status(1, None, 0))
         replica.receive({peer}, BVal(1, 3, 0, 0))
     votes = {message for _, message in replica.step.send}
     assert votes == {BVal(1, 3, 0, 0), Aux(1, 3, 0, 0)}
@@ -113,7 +122,7 @@ def test_a_forged_attestation_does_not_count():
 @pytest.mark.parametrize("signers", [(1, 2), (1, 2, 2), (1, 1, 1)])
 def test_a_certificate_with_too_few_or_repeated_signers_is_refused(signers):
     network, replica = lone_replica(7)
-    replica.receive({1}, Status(9, certificate(network, 8, b"s" * 32, signers), None))
+    replica.receive({1}, Status(9, certificate(network, 8, b"s" * 32, signers)))
     assert replica.finality.certified_round == 0
     assert replica.step.faults == [(1, Fault.BAD_SIGNATURE)]
 
@@ -122,7 +131,7 @@ def test_a_node_stops_if_its_state_differs_from_a_certified_one():
     network, replica = lone_replica()
     replica.computed(network.model.step(replica.state, {}))
     with pytest.raises(DflcError, match="differs from the certified"):
-        replica.receive({1}, Status(2, certificate(network, 1, b"s" * 32, (1, 2)), None))
+        replica.receive({1}, Status(2, certificate(network, 1, b"s" * 32, (1, 2))))
 
 
 def test_a_node_is_never_more_than_two_rounds_past_a_certificate():
@@ -144,44 +153,3 @@ def test_more_than_f_culprits_stop_the_node():
             replica.receive({sender}, Echo(header))
     with pytest.raises(DflcError, match="node2, node3 provably equivocated"):
         replica.accusations()
-
-
-@pytest.mark.parametrize("seed", range(12))
-def test_a_home_from_a_backup_never_votes_where_it_may_have_voted(seed):
-    network = SimulatedNetwork(4, seed, rounds=9)
-    node = network.nodes[1]
-    network.run_until(lambda: node.disk.final >= 1)
-    backup = copy.copy(node.disk)
-    backup.states, backup.journal = list(backup.states), {}
-    network.run_until(lambda: (1, "payload", 4) in network.said or node.disk.final >= 4)
-    network.crash(1)
-    last_voted = max(slot[2] for slot in network.said if slot[0] == 1)
-    node.disk, backup.observing = backup, None
-    network.restart(1)
-    network.run_to_end()
-    assert last_voted <= node.replica.observing < 9
-
-
-def test_recovery_waits_for_a_quorum_of_other_nodes():
-    network, _ = lone_replica()
-    network.crash(0)
-    network.nodes[0].disk.observing = None
-    network.restart(0)
-    replica = network.nodes[0].replica
-    for peer in (1, 2, 3):
-        assert replica.observing is None
-        replica.receive({peer}, Status(6, certificate(network, 5, b"s" * 32, (1, 2)), None))
-    assert replica.observing == 8
-
-
-def test_a_signature_that_the_journal_lacks_makes_a_node_an_observer():
-    network, replica = lone_replica()
-    header = network.keys.signers[0].header(1, replica.state.digest, 5, bytes(32))
-    replica.receive({2}, Status(1, None, replace(header, length=6)))
-    assert replica.wants_proposal()
-    replica.receive({1}, Status(1, None, header))
-    assert not replica.wants_proposal()
-    replica.step.take()
-    for peer in (1, 2):
-        replica.receive({peer}, BVal(1, 3, 0, 0))
-    assert not replica.step

@@ -14,6 +14,7 @@ from dflc_node.wire.messages import (
     CoinShare,
     Conf,
     Echo,
+    Mark,
     Parcel,
     Ready,
     Repair,
@@ -109,7 +110,9 @@ class ByzantineNode(SimulatedNode):
                 own = self.member.signer.attest(message.round + 5, bytes(32))
                 signatures = ((self.index, own.signature),) * self.network.quorums.one_honest
                 forged = Certificate(own.round, own.state, signatures)
-                return Status(message.round + rng.randrange(3), forged, message.yours)
+                return replace(message, round=message.round + rng.randrange(3), certificate=forged)
+            case Mark():
+                return replace(message, run=message.run + rng.randrange(3), tag=bytes(16))
 
     def invent(self):
         rng = self.rng

@@ -14,6 +14,7 @@ from dflc_node.wire.messages import (
     CoinShare,
     Conf,
     Echo,
+    Mark,
     Parcel,
     Proposal,
     Ready,
@@ -60,6 +61,8 @@ class SimulatedNetwork:
         self._queue = []
         self._order = count()
         self._sessions = {}  # (sender, receiver): the session's number
+        self.marks_lead = False  # no vote overtakes its mark, as on TCP. Restores rely on that
+        self._marks = {}  # (sender, receiver): when its last mark arrives
         self._statuses = {}  # (sender, receiver): when its last status arrives
         for node in self.nodes:
             self.restart(node.index)
@@ -89,9 +92,14 @@ class SimulatedNetwork:
         for peer in range(self.quorums.nodes):
             self.cut(index, peer)
 
-    def restart(self, index):
+    def restore(self, index, backup):
+        """Put a copy of a disk back. Its node may then repeat what no honest peer remembers."""
+        self.nodes[index].disk = backup.copy()
+        self.said = {slot: value for slot, value in self.said.items() if slot[0] != index}
+
+    def restart(self, index, **found):
         node = self.nodes[index]
-        node.start()
+        node.start(**found)
         for peer in self.nodes:
             if peer.replica and peer is not node:
                 self.connect(index, peer.index)
@@ -100,12 +108,13 @@ class SimulatedNetwork:
         """Break a connection. What was under way on it is lost."""
         for one, other in ((a, b), (b, a)):
             if self._sessions.pop((one, other), None) is not None and self.nodes[one].replica:
-                self.nodes[one].replica.disconnected(other)
+                self.nodes[one].driver.disconnected(other)
+                self.nodes[one].flush()
 
     def connect(self, a, b):
         self._sessions[a, b] = self._sessions[b, a] = next(self._order)
         for one, other in ((a, b), (b, a)):
-            self.nodes[one].replica.connected(other)
+            self.nodes[one].driver.connected(other)
             self.nodes[one].flush()
 
     def catch_up(self, node):
@@ -135,8 +144,12 @@ class SimulatedNetwork:
         link = (sender, receiver)
         if link in self._sessions:
             at = self.now + self.scheduler.delay("message", sender, receiver, message)
-            if type(message) is Status:  # the one thing that relies on the order of TCP
+            if type(message) is Status:  # which relies on the order of TCP
                 at = self._statuses[link] = max(at, self._statuses.get(link, 0))
+            if self.marks_lead and type(message) is not Parcel:
+                at = max(at, self._marks.get(link, 0))
+                if type(message) is Mark:
+                    self._marks[link] = at
             node, deliver = (
                 self.nodes[receiver],
                 partial(self._deliver, link, self._sessions[link], message),
@@ -153,12 +166,14 @@ class SimulatedNetwork:
 
     # The claims
 
-    def observe(self, node, step):
+    def count(self, node, event):
+        self.counted[event.name] += node.index not in self.byzantine
+
+    def blamed(self, node, event):
+        peer, fault, _ = event
         if node.index not in self.byzantine:
-            self.counted.update(step.counted) if step.counted else None
-            for peer, fault in step.faults:
-                assert peer in self.byzantine, f"node{node.index} blames honest node{peer}: {fault}"
-                self.faults.add((peer, fault))
+            assert peer in self.byzantine, f"node{node.index} blames honest node{peer}: {fault}"
+            self.faults.add((peer, fault))
 
     def check_ledger(self, node):
         if node.index not in self.byzantine:

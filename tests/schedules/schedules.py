@@ -7,7 +7,7 @@ from tests.schedules.schedulers import SCHEDULERS
 
 # A run's cost grows with the cube of N, and small clusters have the tightest quorums.
 SIZES = {4: 58, 5: 12, 6: 7, 7: 16, 8: 3, 9: 2, 10: 2}
-MISHAPS = ("none", "none", "none", "reconnects", "crashes", "blackouts")
+MISHAPS = ("none", "none", "none", "reconnects", "crashes", "blackouts", "restores")
 
 
 def describe(seed):
@@ -29,10 +29,14 @@ def run_schedule(seed, **overrides):
     settings = describe(seed) | overrides
     try:
         mishaps = settings["mishaps"]
+        if mishaps == "restores":  # a restored node counts among the F
+            settings["byzantine"] = min(settings["byzantine"], (settings["nodes"] - 1) // 3 - 1)
         network = SimulatedNetwork(
             seed=seed, **{k: v for k, v in settings.items() if k != "mishaps"}
         )
-        for _ in range(network.rng.randint(1, 5) if mishaps != "none" else 0):
+        if mishaps == "restores":
+            _back_up_and_restore(network)
+        for _ in range(network.rng.randint(1, 5) if mishaps not in ("none", "restores") else 0):
             _run_a_while(network)
             _mishap(network, mishaps)
         network.run_to_end()
@@ -46,6 +50,28 @@ def run_schedule(seed, **overrides):
 def _run_a_while(network):
     stop = network.events + network.rng.randrange(3 * network.rounds * network.quorums.nodes**3)
     network.run_until(lambda: network.events >= stop)
+
+
+def _back_up_and_restore(network):
+    """Of one node, stopped or as `dflc backup` copies a running one. Others may be down for it."""
+    rng, network.marks_lead = network.rng, True
+    node, *others = rng.sample(network.honest, rng.randint(1, len(network.honest)))
+    _run_a_while(network)
+    if stopped := rng.random() < 0.5:
+        network.crash(node.index)
+    backup = node.disk.copy()
+    if stopped:
+        network.restart(node.index)
+    else:
+        backup.standing = backup.standing._replace(doubted=True)
+    _run_a_while(network)
+    for victim in (node, *others):
+        network.crash(victim.index)
+    network.restore(node.index, backup)
+    for victim in rng.sample((node, *others), 1 + len(others)):
+        network.restart(victim.index)
+        _run_a_while(network)
+    network.counted["restores"] += 1
 
 
 def _mishap(network, kind):

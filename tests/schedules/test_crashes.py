@@ -14,8 +14,8 @@ def crash_points(**settings):
         network.run_until(lambda stop=stop: network.events >= stop)
         if network.events < stop:
             return
-        if network.last in network.honest and network.last.unsynced.persist:
-            yield stop, network.last.index, len(network.last.unsynced.persist)
+        if network.last in network.honest and network.last.unsynced:
+            yield stop, network.last.index, len(network.last.unsynced)
 
 
 def stopped(stop, **settings):

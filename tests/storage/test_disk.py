@@ -20,7 +20,7 @@ from dflc_node.wire.messages import Aux, Certificate, Parcel, Proposal
 def cluster(founded, tmp_path):
     made = founded(Weights({"w": np.ones(4)}, {}))
     disk.initialise(tmp_path, made.model)
-    made.open = lambda keep_every=0: Disk(tmp_path, made.genesis, keep_every, recover=False)
+    made.open = lambda keep_every=0: Disk(tmp_path, made.genesis, keep_every)
     return made
 
 
@@ -68,7 +68,7 @@ def test_a_restart_finds_what_was_committed_and_goes_on_after_a_torn_tail(cluste
     store.close()
     stored = cluster.open().stored
     (label, body), *votes = stored.journal[1]
-    assert (label, body.data, stored.observing) == (parcel.label, parcel.body.data, 0)
+    assert (label, body.data, stored.damaged) == (parcel.label, parcel.body.data, False)
     assert votes == [Aux(1, 0, 0, 1), Aux(1, 1, 0, 1)]
 
 
@@ -105,7 +105,7 @@ def test_a_segment_whose_making_was_cut_short_is_made_again(cluster, tmp_path):
     store.commit(finish_round(store, cluster.genesis.state)[1])
     store.close()
     max(tmp_path.glob("journal/*.wal")).write_bytes(b"\0\0")
-    assert cluster.open().stored.observing == 0
+    assert not cluster.open().stored.damaged
 
 
 def test_pruning_keeps_the_disk_flat_and_every_kth_model(cluster, tmp_path):
@@ -131,7 +131,8 @@ def test_the_certified_checkpoint_stays_until_a_newer_one_is_certified(cluster):
         store.commit(items + [Certificate(state.round, state.digest, ())] * certified)
         store.prune()
     store.close()
-    assert set(cluster.open().snapshots) == {1, 2}
+    store = cluster.open()
+    assert [bool(store.snapshot(round)) for round in range(3)] == [False, True, True]
 
 
 def test_a_blob_that_is_never_kept_leaves_no_file(cluster, tmp_path):
@@ -144,7 +145,7 @@ def test_a_blob_that_is_never_kept_leaves_no_file(cluster, tmp_path):
     assert not list(tmp_path.glob("blobs/draft*"))
 
 
-@pytest.mark.parametrize("lost", ["journal/*1.wal", "blobs/{payload}", "ledger"])
+@pytest.mark.parametrize("lost", ["journal/*1.wal", "blobs/{payload}"])
 def test_a_lost_file_makes_the_node_an_observer_across_restarts(cluster, tmp_path, lost):
     store = cluster.open()
     parcel = proposal(cluster, store)
@@ -152,7 +153,7 @@ def test_a_lost_file_makes_the_node_an_observer_across_restarts(cluster, tmp_pat
     store.close()
     next(tmp_path.glob(lost.format(payload=parcel.body.digest.hex()))).unlink()
     for _ in range(2):
-        assert cluster.open().stored.observing is None
+        assert cluster.open().stored.damaged
 
 
 @pytest.mark.parametrize("name", ["ledger", "journal/000000000001.wal"])

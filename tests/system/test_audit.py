@@ -11,8 +11,9 @@ from msgspec.structs import replace
 from safetensors.numpy import load_file
 
 from dflc_node.errors import DflcError
-from dflc_node.home import audit
+from dflc_node.home.export import export, verify_export
 from dflc_node.home.home import Home
+from dflc_node.home.verify import verify_home
 from dflc_node.storage.records import RecordWriter, preamble
 from dflc_node.wire.frames import encode
 from dflc_node.wire.messages import Certificate
@@ -53,25 +54,25 @@ def test_they_work_beside_a_running_node(cluster, tmp_path):
 
 def test_any_changed_byte_in_an_export_is_refused(home, tmp_path):
     path = tmp_path / "model.safetensors"
-    state = audit.export(home, path)
-    assert audit.verify_export(path, home.genesis)[0] == state
+    state = export(home, path)
+    assert verify_export(path, home.genesis)[0] == state
     whole, rng = path.read_bytes(), random.Random(0)
     for place in range(len(whole)):
         changed = whole[place] ^ 1 << rng.randrange(8)
         path.write_bytes(whole[:place] + bytes([changed]) + whole[place + 1 :])
         with pytest.raises(DflcError):
-            audit.verify_export(path, home.genesis)
+            verify_export(path, home.genesis)
 
 
 def test_any_changed_byte_in_the_ledger_or_a_kept_model_is_refused(home, trained):
-    audit.verify_home(home, home.genesis)
+    verify_home(home, home.genesis)
     model = home.path / "blobs" / trained.lines(0)[-1]["model"]
     for path, stride in ((home.path / "ledger", 7), (model, 50), (home.path / "models/2", 50)):
         whole = path.read_bytes()
         for place in (*range(0, len(whole), stride), len(whole) - 1):
             path.write_bytes(whole[:place] + bytes([whole[place] ^ 2]) + whole[place + 1 :])
             with pytest.raises(DflcError):
-                audit.verify_home(home, home.genesis)
+                verify_home(home, home.genesis)
         path.write_bytes(whole)
 
 
@@ -92,19 +93,19 @@ def test_a_forged_ledger_with_right_checksums_is_refused(home, forgery):
 
 
 def test_another_clusters_genesis_is_refused(home, cluster, tmp_path):
-    audit.export(home, tmp_path / "model")
+    export(home, tmp_path / "model")
     other = cluster(4, "task.megabytes=0.0002").folder / "genesis.json"
     for target in (tmp_path / "model", home.path):
         assert "another cluster" in one_line(dflc("verify", target, "--genesis", other), 1)
 
 
 def test_a_kept_model_can_be_exported_and_a_pruned_one_cannot(home, trained, tmp_path):
-    assert audit.export(home, tmp_path / "old", 2).model.hex() == trained.lines(0)[1]["model"]
-    assert audit.verify_export(tmp_path / "old", home.genesis)[0].round == 2
+    assert export(home, tmp_path / "old", 2).model.hex() == trained.lines(0)[1]["model"]
+    assert verify_export(tmp_path / "old", home.genesis)[0].round == 2
     with pytest.raises(DflcError, match="not kept"):
-        audit.export(home, tmp_path / "old", 1)
+        export(home, tmp_path / "old", 1)
     with pytest.raises(DflcError, match="not a dflc export"):
-        audit.export(home, home.path / "keys.json")
+        export(home, home.path / "keys.json")
 
 
 @pytest.mark.parametrize("name", ["genesis.json", "keys.json", "node.toml"])
@@ -118,7 +119,7 @@ def test_an_unknown_format_is_refused_by_name(home, name):
 
 def test_keys_are_private_and_appear_nowhere_else(trained, tmp_path):
     home = Home(trained.home(0))
-    audit.export(home, tmp_path / "model")
+    export(home, tmp_path / "model")
     private = {home.path / "keys.json", home.path / "tls.pem"}
     assert {stat.S_IMODE(path.stat().st_mode) for path in private} == {0o600}
     others = {path for path in (*trained.folder.rglob("*"), tmp_path / "model") if path.is_file()}
@@ -136,8 +137,8 @@ def test_four_become_seven_and_train_on_from_the_same_model(trained, cluster, tm
     )
     assert made.returncode == 0, made.stderr
     old, new = Home(trained.home(2)), Home(nodes.home(6))
-    audit.export(old, tmp_path / "old")
-    audit.export(new, tmp_path / "new")
+    export(old, tmp_path / "old")
+    export(new, tmp_path / "new")
     np.testing.assert_equal(load_file(tmp_path / "old"), load_file(tmp_path / "new"))
     assert (new.genesis.settings, new.settings().keep_every) == (old.genesis.settings, 2)
     assert not {m.coin for m in old.genesis.members} & {m.coin for m in new.genesis.members}

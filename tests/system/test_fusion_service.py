@@ -3,7 +3,7 @@ import json
 import numpy as np
 import pytest
 
-from dflc_node.home import audit
+from dflc_node.home.export import export
 from dflc_node.home.home import Home
 from fusion_models import FixedCount, Model, Scenario, generate, writing
 
@@ -37,7 +37,7 @@ def test_a_node_trains_on_its_file_and_decides_from_the_final_model(cluster, tmp
     for status, text in answers:
         assert status == 200
         answer = json.loads(text)
-        state = audit.export(Home(nodes.home(0)), tmp_path / "model", answer["round"])
+        state = export(Home(nodes.home(0)), tmp_path / "model", answer["round"])
         assert state.model.hex() == answer["model"]
         expected = Model.load(tmp_path / "model").probabilities(reports).ravel()
         assert answer["probabilities"] == pytest.approx(expected, abs=1e-5)

@@ -10,7 +10,7 @@ import pytest
 from dflc_node.home.home import Home
 from dflc_node.network.certificate import new_identity
 from dflc_node.wire import frames
-from dflc_node.wire.messages import PROTOCOL_VERSION, Channel, Hello, Proposal
+from dflc_node.wire.messages import PROTOCOL_VERSION, Channel, Hello, Process, Proposal
 from dflc_node.wire.signing import Signer
 
 
@@ -33,7 +33,7 @@ def greet(nodes, pem, channel=Channel.VOTES, version=ssl.TLSVersion.TLSv1_3):
     hello = Hello(PROTOCOL_VERSION, Home(nodes.home(0)).genesis.digest, channel)
     with suppress(ssl.SSLError, ConnectionError):
         connection = context.wrap_socket(socket.create_connection(("127.0.0.1", nodes.port), 60))
-        connection.sendall(frames.frame(hello))
+        connection.sendall(frames.frame(hello) + frames.frame(Process(bytes(16))))
         return connection, connection.recv(100)
     return None, b""
 

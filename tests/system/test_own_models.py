@@ -7,10 +7,11 @@ from pathlib import Path
 import psutil
 import pytest
 import torch
+from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
 from dflc_node.errors import DamageError
-from dflc_node.home import audit
+from dflc_node.home.export import export, verify_export
 from dflc_node.home.home import Home
 from tests.system.harness import dflc, one_line
 from tests.tasks.own import awkward
@@ -19,7 +20,7 @@ TASK = f"{awkward.__file__}:make"
 
 
 def exported(nodes, tmp_path):
-    audit.export(Home(nodes.home(1)), path := tmp_path / "model.safetensors")
+    export(Home(nodes.home(1)), path := tmp_path / "model.safetensors")
     return path, load_file(path)
 
 
@@ -75,12 +76,12 @@ def test_an_awkward_model_trains_restarts_and_exports(cluster, tmp_path):
 
     genesis = Home(nodes.home(1)).genesis
     assert "head.weight" not in {tensor.name for tensor in genesis.layout.parameters}
-    assert audit.verify_export(path, genesis)[0].round == 13
-    metadata = audit.safe_open(path, "numpy").metadata()
+    assert verify_export(path, genesis)[0].round == 13
+    metadata = safe_open(path, "numpy").metadata()
     for name in ("head.weight", "base.weight"):
         save_file(tensors | {name: tensors[name] * 2}, forged := tmp_path / "forged", metadata)
         with pytest.raises(DamageError, match="not those that were certified"):
-            audit.verify_export(forged, genesis)
+            verify_export(forged, genesis)
 
     # A new membership keeps the code and the base.
     again = cluster(5, task=None)

@@ -47,13 +47,8 @@ def test_a_batch_is_split_to_fit_and_keeps_its_order():
     notes = [LARGEST, LARGEST, *(Aux(round, 0, 0, 1) for round in range(5000))]
     stream, found = BytesIO(frames.batch(notes)), []
     while prefix := stream.read(frames.PREFIX):
-        found += frames.notes_in(stream.read(frames.checked_length(int.from_bytes(prefix))))
+        found += frames.NOTES.decode(stream.read(frames.checked_length(int.from_bytes(prefix))))
     assert found == notes
-
-
-def test_a_wave_of_votes_is_the_same_bytes_in_any_order():
-    wave = [Aux(round=1, proposer=proposer, epoch=0, bit=1) for proposer in range(40)]
-    assert frames.batch(wave) == frames.batch(wave[::-1])
 
 
 @pytest.mark.parametrize("length", [0, 5, STRIPE, 2 * STRIPE + 1])

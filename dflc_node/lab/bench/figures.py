@@ -2,7 +2,7 @@
 
 import json
 
-from dflc_node.lab.bench.measure.measure import Measured
+from dflc_node.lab.bench.measure import Measured
 from dflc_node.node.host import cores
 
 

@@ -7,7 +7,7 @@ import torch
 
 from dflc_node.display.tables import Row
 from dflc_node.lab.reproduce import published
-from dflc_node.tasks.pytorch import choose_device
+from dflc_node.tasks.devices import choose_device
 from fusion_models import (
     Bayes,
     HardIsolation,

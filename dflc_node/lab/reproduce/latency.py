@@ -7,7 +7,7 @@ from itertools import product
 from pathlib import Path
 
 from dflc_node.display.tables import Row
-from dflc_node.lab.bench.measure import measure as bench
+from dflc_node.lab.bench import measure as bench
 from dflc_node.lab.reproduce.experiment import Cell, Chart, Experiment, Scale
 
 PAYLOADS = {"LeNet-5": 0.25, "ResNet-18": 44.7, "ResNet-50": 94.1}  # megabytes, with ten classes

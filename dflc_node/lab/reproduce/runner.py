@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from importlib import import_module
 from importlib.metadata import version
+from itertools import product
 from pathlib import Path
 
 from blake3 import blake3
@@ -55,10 +56,13 @@ def build(name: str, scale: Scale) -> Experiment:
 
 def _claim(folder: Path, names: Sequence[str]) -> None:
     """Only the results of an earlier run are overwritten."""
-    for path in (folder / f"{name}.{kind}" for name in names for kind in ("csv", "png")):
-        if path.exists() and not (folder / CELLS).is_dir():
+    for name, kind in product(names, ("csv", "png")):
+        path = folder / f"{name}.{kind}"
+        if path.exists() and not (folder / CELLS / name).exists():
             raise UsageError(f"{path} exists and is not from `dflc reproduce`; use another --out")
     (folder / CELLS).mkdir(parents=True, exist_ok=True)
+    for name in names:
+        (folder / CELLS / name).touch()
 
 
 def _key(cell: Cell) -> str:

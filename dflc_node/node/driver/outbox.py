@@ -1,105 +1,96 @@
-"""The way out: persist, then send. Nothing leaves a node by another path."""
+"""The way out: persist, then send. Nothing that the replica says leaves a node by another path."""
 
-import asyncio
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
-from pathlib import Path
-from time import monotonic
+from typing import Protocol
 
 from dflc_node.consensus.step import Durable, Retire, Step
-from dflc_node.node.hooks import Send
-from dflc_node.node.telemetry.metrics import Metrics
-from dflc_node.storage.disk import Disk
-from dflc_node.storage.files import disk_errors
-from dflc_node.wire.messages import Certificate
+from dflc_node.node.driver.batching import GroupCommit
+from dflc_node.node.driver.executor import Action, Scheduler, Work
+from dflc_node.wire.messages import Certificate, Message
 
-PATIENCE = 0.001  # seconds for each peer: several times what a write and its read cost
+Send = Callable[[Collection[int], Message], None]
+
+
+class Storage(Protocol):
+    """`storage.disk.Disk`, or the disk of a seeded schedule, which can lose power."""
+
+    @property
+    def size(self) -> int: ...
+    def cost(self, items: Sequence[Durable]) -> int: ...
+    def commit(self, items: Sequence[Durable]) -> None: ...
+    def prune(self) -> None: ...
 
 
 class Outbox:
+    """One commit is under way at a time, and all that gathers meanwhile goes into the next."""
+
     def __init__(
         self,
-        home: Path,
-        disk: Disk,
+        disk: Storage,
         send: Send,
-        load: float,
-        stored: Callable[[list[Durable]], None],
-        metrics: Metrics,
+        scheduler: Scheduler,
+        batching: GroupCommit,
+        seal: Callable[[Step], None],
+        stored: Callable[[list[Durable], float], None],
     ) -> None:
-        """`load` is the number of peers, times the members that share each of this host's cores."""
-        self._home = home
+        """`seal` sees each batch before its commit, and `stored` after, with its seconds."""
         self._disk = disk
         self._send = send
-        self._patience = PATIENCE * load
+        self._scheduler = scheduler
+        self._batching = batching
+        self._seal = seal
         self._stored = stored
-        self._metrics = metrics
-        self._thread = ThreadPoolExecutor(1, "dflc-disk")
         self._waiting = Step()
-        self._filled = asyncio.Event()
-        self._ripe = asyncio.Event()
-        self._committing = False
-        self._committed = asyncio.Event()
+        self._due = False  # what is waiting should not wait for more
+        self._cancel_timer: Action | None = None
+        self._pruning = False
+        self.committing: Step | None = None
+
+    @property
+    def idle(self) -> bool:
+        return self.committing is None and not self._waiting.persist
 
     def put(self, step: Step) -> None:
-        if step.persist or self._waiting.persist or self._committing:
-            self._waiting.persist += step.persist
-            self._waiting.send += step.send
-            self._filled.set()
-            if step.ripe:
-                self._ripe.set()
-        else:
-            self._release(step)
+        self._waiting.persist += step.persist
+        self._waiting.send += step.send
+        self._due |= self._batching.should_flush(step.persist)
 
-    async def run(self) -> None:
-        """All that gathers during one commit goes into the next."""
-        with disk_errors(self._home):
-            while True:
-                await self._filled.wait()
-                await self._ripened()
-                batch, self._committing, started = self._waiting.take(), True, monotonic()
-                self._filled.clear()
-                self._ripe.clear()
-                light = self._disk.is_light(batch.persist)
-                await self._on_disk(partial(self._disk.commit, batch.persist), light=light)
-                self._metrics.fsyncs.observe(monotonic() - started)
-                self._committing = False
-                self._release(batch)
-                if not self._waiting.persist:
-                    self._filled.clear()
-                    self._ripe.clear()
-                    self._release(self._waiting.take())
-                self._stored(batch.persist)
-                self._committed.set()
-                if any(type(item) in (Retire, Certificate) for item in batch.persist):
-                    await self._on_disk(self._disk.prune, light=self._disk.small)
+    def flush(self) -> None:
+        """Send what follows from nothing that is unsynced, or else commit, now or shortly."""
+        if self.committing is not None:
+            return
+        if not self._waiting.persist:
+            self._release(self._waiting.take())
+        elif self._due and not self._pruning:
+            self._commit()
+        elif not (self._cancel_timer or self._pruning):
+            self._cancel_timer = self._scheduler.later(self._batching.patience, self._commit)
 
-    async def _ripened(self) -> None:
-        """A vote that misses a commit waits for two, so the rest of a wave is given one's time."""
-        if not self._ripe.is_set():
-            patience = self._patience + min(self._disk.syncer.seconds, 0.25)
-            timer = asyncio.get_running_loop().call_later(patience, self._ripe.set)
-            await self._ripe.wait()
-            timer.cancel()
+    def _commit(self) -> None:
+        if self._cancel_timer:
+            self._cancel_timer()
+        batch = self.committing = self._waiting.take()
+        self._due, self._cancel_timer = False, None
+        self._seal(batch)
+        cost, started = self._disk.cost(batch.persist), self._scheduler.now()
+        work = Work("store", partial(self._disk.commit, batch.persist), cost, touches_disk=True)
+        self._scheduler.submit(work, lambda _: self._committed(batch, started))
 
-    async def _on_disk(self, work: Callable[[], None], *, light: bool) -> None:
-        if light and self._disk.syncer.quick:
-            self._metrics.on_loop("store", work)
-        else:
-            await asyncio.wrap_future(self._thread.submit(work))
+    def _committed(self, batch: Step, started: float) -> None:
+        self.committing = None
+        self._batching.committed(seconds := self._scheduler.now() - started)
+        self._release(batch)
+        self._stored(batch.persist, seconds)
+        if any(type(item) in (Retire, Certificate) for item in batch.persist):
+            self._pruning = True  # freeing a byte costs far less than writing one
+            work = Work("store", self._disk.prune, self._disk.size // 32, touches_disk=True)
+            self._scheduler.submit(work, self._pruned)
+        self.flush()
 
-    async def drained(self) -> None:
-        """Wait for the commit that is under way, and for what was queued behind it."""
-        for _ in range(2):
-            if self._committing or self._waiting.persist:
-                self._committed.clear()
-                await self._committed.wait()
-
-    def close(self) -> None:
-        """Let a commit that has begun finish."""
-        self._thread.shutdown()
-        with disk_errors(self._home):
-            self._disk.close()
+    def _pruned(self, _: None) -> None:
+        self._pruning = False
+        self.flush()
 
     def _release(self, step: Step) -> None:
         for peers, message in step.send:

@@ -1,4 +1,4 @@
-"""Catching up: fetching a peer's newest certified checkpoint, and the states that lead to it.
+"""State sync: fetching a certified checkpoint, for a node that is behind or has lost its own.
 
 Nothing that is fetched is believed. The certificate vouches for the state, the state names its
 blobs, and each state names its parent.
@@ -6,85 +6,99 @@ blobs, and each state names its parent.
 
 import asyncio
 import logging
-import random
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+from itertools import count
 from time import monotonic
+from typing import NamedTuple
 
-from dflc_node.ledger.certificates import certifies, is_chain
-from dflc_node.ledger.state import STATES, Snapshot, State
-from dflc_node.node.hooks import Insider, Send
-from dflc_node.node.telemetry.metrics import Metrics
+import msgspec
+
+from dflc_node.ledger.certificates import certifies
+from dflc_node.ledger.state import State
+from dflc_node.network.waits import at_most, until
+from dflc_node.node.driver.driver import Driver
+from dflc_node.node.driver.executor import Executor
+from dflc_node.node.driver.requests import Requests
+from dflc_node.node.driver.transfer import Part, Transfer
+from dflc_node.node.events import Counted, Events, Faulted, Settled
+from dflc_node.storage.disk import Disk
 from dflc_node.wire import frames
-from dflc_node.wire.blobs import Blob
 from dflc_node.wire.faults import Fault, FaultError
-from dflc_node.wire.messages import (
-    Certificate,
-    CheckpointPart,
-    CheckpointState,
-    FetchCheckpoint,
-    FetchStates,
-    Label,
-    Parcel,
-    States,
-)
+from dflc_node.wire.messages import Certificate, FetchCheckpoint
+from dflc_node.wire.signing import Roster
 
 log = logging.getLogger(__name__)
 
-STATES_LIMIT = 4 * 2**20  # bytes in one answer
 FAR = 3  # rounds behind, at which the peers have surely dropped this node's round
 SHORTLY, AT_MOST = 0.5, 5.0  # seconds to wait for a round to finish by itself
-_TIMEOUT, _RATE = 3.0, 5e6  # a peer gets that many seconds, and time for that many bytes a second
+_SURVEYS = 5  # in search of a checkpoint that an honest peer is sure to hold
+_ALLOWANCE = 4.0  # seconds for peers that may all be faulty. It doubles each time that it runs out
 
 
-class CatchUp:
+class Offer(NamedTuple):
+    """The answer to `FetchCheckpoint`."""
+
+    certificate: Certificate
+    state: State
+
+
+_OFFER = msgspec.msgpack.Decoder(Offer)
+
+
+class StateSync:
     def __init__(
         self,
-        node: Insider,
-        history_bytes: int,
-        send: Send,
-        metrics: Metrics,
+        driver: Driver,
+        disk: Disk,
+        requests: Requests,
+        executor: Executor,
+        events: Events,
+        roster: Roster,
+        connected: Collection[int],
         busy: Callable[[], bool],
-        adopt: Callable[[list[State], Snapshot, Certificate], None],
     ) -> None:
-        self._replica = node.replica
-        self._mesh = node.mesh
-        self._roster = node.genesis.roster
-        self._send = send
-        self._metrics = metrics
+        """`connected` is a live view. `busy` says whether the round is visibly finishing here."""
+        self._driver, self._replica = driver, driver.replica
+        self._disk = disk
+        self._requests = requests
+        self._executor = executor
+        self._publish = events.publish
+        self._roster = roster
+        self._connected = connected
         self._busy = busy
-        self._adopt = adopt
-        self._part_limit = max(node.genesis.layout.nbytes, history_bytes, node.payloads.limit)
-        self._changed = asyncio.Event()
-        self._source: int | None = None
-        self._answers: asyncio.Queue[Parcel | None] = asyncio.Queue()
-        self._allowance = 0.0  # seconds for one answer
-        self._failures: Counter[int] = Counter()
+        self._behind = asyncio.Event()
+        self._attempts = count()
+        self._allowance = _ALLOWANCE
+        self._forgers: set[int] = set()  # never asked again
+        self._empty_handed: set[int] = set()  # they could not mend this home, when last asked
+        events.on(Settled, lambda _: self._behind.set() if self._lag > 0 else None)
+
+    @property
+    def hopeless(self) -> bool:
+        """Whether the home lacks its checkpoint, and every peer has said that it does too."""
+        helpless = self._empty_handed | self._forgers
+        return bool(self._disk.lack) and len(helpless) == self._roster.quorums.nodes - 1
 
     @property
     def _lag(self) -> int:
         return self._replica.finality.certified_round - self._replica.state.round
 
-    def review(self) -> None:
-        if self._lag > 0:
-            self._changed.set()
-
-    def expects(self, peer: int, label: Label, length: int) -> bool:
-        limit = self._part_limit if isinstance(label, CheckpointPart) else STATES_LIMIT
-        frames.checked_length(length, limit)
-        return peer == self._source
-
-    def deliver(self, peer: int, answer: Parcel | None) -> None:
-        """None says that the peer's connection broke."""
-        if peer == self._source:
-            self._answers.put_nowait(answer)
+    @property
+    def _peers(self) -> set[int]:
+        return set(self._connected) - self._forgers
 
     async def run(self) -> None:
         while True:
-            await self._changed.wait()
-            if await self._stays_behind():
-                await self._try_a_peer()
-                self.review()
+            if not self._disk.lack and self._lag <= 0:
+                self._behind.clear()
+                await self._behind.wait()
+            if self._disk.lack or await self._stays_behind():
+                if await self._attempt():
+                    self._allowance = _ALLOWANCE
+                    await until(lambda: not self._disk.lack, AT_MOST)
+                else:
+                    await asyncio.sleep(SHORTLY / 2)
 
     async def _stays_behind(self) -> bool:
         """Give the current round a chance to finish, and more while it is visibly finishing."""
@@ -94,71 +108,108 @@ class CatchUp:
             if monotonic() - since > (10 * patience if self._busy() else patience):
                 return True
             await asyncio.sleep(SHORTLY / 10)
-        self._changed.clear()
-        self.review()
         return self._lag >= FAR
 
-    async def _try_a_peer(self) -> None:
-        done = self._replica.state.round
-        ahead = [peer for peer in self._mesh.sessions if self._replica.finals.get(peer, 0) > done]
-        if not ahead:
-            await asyncio.sleep(SHORTLY)
-            return
-        peer = min(ahead, key=lambda peer: (self._failures[peer], random.random()))
-        self._source, self._answers = peer, asyncio.Queue()
-        # The time doubles whenever an honest peer must have run out of it, so that a slow link
-        # gets there in the end and liars cannot buy themselves more.
-        counts = [*sorted(self._failures.values(), reverse=True), *[0] * self._roster.quorums.nodes]
-        doublings = min(counts[self._roster.quorums.faulty], 10)
-        self._allowance = (_TIMEOUT + self._part_limit / _RATE) * 2**doublings
+    async def _attempt(self) -> bool:
+        own = self._replica.state
+        offer, answered = await self._choose()
+        can_mend = self._disk.lack and own.round >= self._disk.known_final
+        if not offer and not can_mend:
+            self._empty_handed |= answered
+            return False
+        transfer = Transfer(
+            offer.state if offer else own, own.round, self._disk, self._requests, self._executor
+        )
+        await self._complete(transfer)
+        if not (snapshot := transfer.snapshot):
+            lacking = answered - transfer.sources(answered)
+            self._empty_handed = self._empty_handed - answered | lacking
+        elif not offer:
+            log.info("mended the checkpoint of round %d from peers", own.round)
+            self._driver.mend(snapshot)
+        elif self._driver.adopt(transfer.states, snapshot, offer.certificate):
+            log.info("caught up from round %d to %d", own.round, offer.state.round)
+            self._publish(Counted("catch-up"))
+        return snapshot is not None
+
+    async def _choose(self) -> tuple[Offer | None, set[int]]:
+        """The checkpoint that most peers offer as their rounds go on, and who answered."""
+        honest = self._roster.quorums.one_honest
+        for _ in range(_SURVEYS):
+            answers = await self._survey()
+            offers = {offer.state.digest: offer for offer in answers.values() if offer}
+            backers = Counter(offer.state.digest for offer in answers.values() if offer)
+            if backers.total() < honest or max(backers.values()) >= honest:
+                break
+        best = max(offers, key=lambda d: (backers[d], offers[d].state.round), default=b"")
+        return offers.get(best), set(answers)
+
+    async def _survey(self) -> dict[int, Offer | None]:
+        """Ask every peer. After the first useful answer, the rest get about as long again."""
+        request, started = FetchCheckpoint(next(self._attempts)), monotonic()
+        peers = self._peers
+        asked = {self._requests.ask(p, request): p for p in peers if self._requests.can_ask(p)}
+        answers: dict[int, Offer | None] = {}
+        waiting, deadline = set(asked), started + self._allowance
+        while waiting and monotonic() < deadline:
+            done, waiting = await asyncio.wait(waiting, timeout=0.1, return_when="FIRST_COMPLETED")
+            for answer in done:
+                if (body := answer.result()) is not None:
+                    answers[asked[answer]] = self._read_offer(asked[answer], body)
+            backers = Counter(offer.state.digest for offer in answers.values() if offer)
+            if max(backers.values(), default=0) >= self._roster.quorums.one_honest:
+                break
+            if backers:
+                deadline = min(deadline, 2 * monotonic() - started + SHORTLY / 2)
+            elif self._peers - peers:
+                return answers
+        if waiting and not answers:
+            self._allowance *= 2
+        return answers
+
+    def _read_offer(self, peer: int, body: memoryview) -> Offer | None:
+        """None unless it would take this node forward."""
         try:
-            await self._fetch(peer)
-            return
+            offer = frames.decode(_OFFER, body) if body else None
+            if offer and not certifies(self._roster, *offer):
+                raise FaultError(Fault.BAD_CHECKPOINT, "its certificate does not hold")
         except FaultError as error:
-            self._metrics.fault(peer, Fault.BAD_CHECKPOINT, str(error))
-            self._failures[peer] += 10
-        except (TimeoutError, ConnectionError):
-            log.info("node%d gave no checkpoint in time; trying another peer", peer)
-            self._failures[peer] += 1
-        finally:
-            self._source, self._answers = None, asyncio.Queue()
-        await asyncio.sleep(0.05)
+            self._discredit(peer, error)
+            return None
+        needed = max(self._replica.state.round + 1, self._disk.known_final)
+        return offer if offer and offer.state.round >= needed else None
 
-    async def _fetch(self, peer: int) -> None:
-        done = self._replica.state.round
-        self._send((peer,), FetchCheckpoint())
-        snapshot, certificate = await self._checkpoint()
-        if certificate.round <= done:
-            raise TimeoutError
-        states = [snapshot.state]
-        while states[0].round > done + 1:
-            states = await self._parents(peer, done + 1, states[0]) + states
-        self._adopt(states, snapshot, certificate)
+    async def _complete(self, transfer: Transfer) -> None:
+        """Keep every peer busy until all is here, or there is a reason to choose anew."""
+        started, done, progress = monotonic(), self._replica.state.round, asyncio.Event()
+        running: set[asyncio.Task[None]] = set()
 
-    async def _checkpoint(self) -> tuple[Snapshot, Certificate]:
-        label, body = await self._answer(CheckpointState)
-        assert isinstance(label, CheckpointState)
-        states = frames.decode(STATES, body.data)
-        if len(states) != 1 or not certifies(self._roster, label.certificate, states[0]):
-            raise FaultError(Fault.BAD_CHECKPOINT, "its certificate does not hold")
-        blobs: dict[bytes, Blob] = {}
-        for digest in states[0].needs:
-            blobs[digest] = (await self._answer(CheckpointPart)).body
-            if blobs[digest].digest != digest:
-                raise FaultError(Fault.BAD_CHECKPOINT, "a part does not match its hash")
-        return Snapshot(states[0], blobs), label.certificate
+        async def fetch(peer: int, part: Part, answer: asyncio.Future[memoryview | None]) -> None:
+            try:
+                await transfer.fetch(peer, part, answer)
+            except FaultError as error:
+                self._discredit(peer, error)
+            progress.set()
 
-    async def _parents(self, peer: int, first: int, child: State) -> list[State]:
-        self._send((peer,), FetchStates(first, child.round - 1))
-        states = frames.decode(STATES, (await self._answer(States)).body.data)
-        if not states or states[0].round < first or not is_chain([*states, child]):
-            raise FaultError(Fault.BAD_CHECKPOINT, "its states do not lead to the certified one")
-        return states
+        async with asyncio.TaskGroup() as tasks:
+            while not transfer.snapshot and (sources := transfer.sources(self._peers)):
+                if done < transfer.states[-1].round <= self._replica.state.round:
+                    break
+                # Those that hold it may all be faulty and drip it, while others have a newer one.
+                doubtful = len(sources) <= self._roster.quorums.faulty and sources != self._peers
+                if doubtful and monotonic() > started + self._allowance:
+                    self._allowance *= 2
+                    break
+                for peer in sorted(sources, key=lambda peer: self._requests.speeds[peer].seconds):
+                    while self._requests.can_ask(peer) and (part := transfer.assign(peer)):
+                        answer = self._requests.ask(peer, part)
+                        running.add(task := tasks.create_task(fetch(peer, part, answer)))
+                        task.add_done_callback(running.discard)
+                progress.clear()
+                await at_most(0.05, progress.wait())
+            for task in running:
+                task.cancel()
 
-    async def _answer(self, kind: type[Label]) -> Parcel:
-        """Answers of other kinds are late ones, to a request that was given up."""
-        async with asyncio.timeout(self._allowance):
-            while answer := await self._answers.get():
-                if isinstance(answer.label, kind):
-                    return answer
-        raise ConnectionError
+    def _discredit(self, peer: int, error: FaultError) -> None:
+        self._forgers.add(peer)
+        self._publish(Faulted(peer, Fault.BAD_CHECKPOINT, str(error)))

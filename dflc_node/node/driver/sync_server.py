@@ -1,77 +1,141 @@
 """Serving checkpoints and old states to peers that are catching up."""
 
 import asyncio
-from collections.abc import Iterator
+import logging
+from collections.abc import Mapping
+from functools import partial
+from weakref import WeakKeyDictionary
 
+from dflc_node.errors import DamageError
+from dflc_node.ledger.genesis import Genesis
 from dflc_node.ledger.state import Snapshot
+from dflc_node.network.session import Session
 from dflc_node.network.token_bucket import Budget
-from dflc_node.node.driver.state_sync import STATES_LIMIT
-from dflc_node.node.hooks import Insider, Send
+from dflc_node.node.driver.executor import Executor, Work
+from dflc_node.node.driver.outbox import Send
+from dflc_node.node.driver.requests import MAX_OUTSTANDING
+from dflc_node.node.driver.state_sync import Offer
+from dflc_node.node.driver.transfer import states_per_answer
+from dflc_node.node.events import Disconnected, Events, Faulted, Final, Requested
 from dflc_node.storage.disk import Disk
-from dflc_node.wire.blobs import in_memory
+from dflc_node.wire.blobs import STRIPE, Blob, Bytes, Digester
+from dflc_node.wire.faults import Fault
 from dflc_node.wire.frames import encode
 from dflc_node.wire.messages import (
-    Certificate,
-    CheckpointPart,
-    CheckpointState,
+    Fetch,
     FetchCheckpoint,
+    Fetched,
+    FetchIndex,
     FetchStates,
+    FetchStripes,
     Parcel,
-    States,
 )
 
-_CHECKPOINT_COST = 10  # in answers with states
+log = logging.getLogger(__name__)
+
+PINNED = 60  # seconds after a peer's last request for which its checkpoint is kept
+_LEAST = 2**16  # bytes that an answer is charged
 
 
-class Archive:
-    def __init__(self, node: Insider, disk: Disk, send: Send) -> None:
-        self._mesh = node.mesh
+class SyncServer:
+    def __init__(
+        self,
+        genesis: Genesis,
+        disk: Disk,
+        send: Send,
+        sessions: Mapping[int, Session],
+        executor: Executor,
+        events: Events,
+    ) -> None:
         self._disk = disk
         self._send = send
-        self._requests: dict[int, FetchCheckpoint | FetchStates] = {}
-        self._asked = [asyncio.Event() for _ in node.genesis.members]
-        self._newest: tuple[Certificate, Snapshot] | None = None
-        largest_state = 300 + 100 * node.genesis.quorums.nodes + 400 * node.genesis.quorums.faulty
-        self._states_per_answer = STATES_LIMIT // largest_state
-        if disk.stored.certificate:
-            self.finalised(disk.stored.certificate)
-
-    def finalised(self, certificate: Certificate) -> None:
-        self._newest = (certificate, self._disk.snapshots[certificate.round])
-
-    def request(self, peer: int, request: FetchCheckpoint | FetchStates) -> None:
-        """A peer has one slot, since an honest one waits for each answer."""
-        self._requests[peer] = request
-        self._asked[peer].set()
+        self._sessions = sessions
+        self._executor = executor
+        self._publish = events.publish
+        self._page = states_per_answer(genesis.quorums.nodes)
+        self._rate = max(genesis.layout.nbytes * (2 + genesis.quorums.nodes / 2), 2**24)
+        self._queues = [asyncio.Queue[Fetch](MAX_OUTSTANDING) for _ in genesis.members]
+        self._certificate = disk.stored.certificate
+        # A slow link takes many rounds for one checkpoint, which the disk prunes meanwhile.
+        self._pinned: dict[int, Snapshot] = {}
+        self._indices = WeakKeyDictionary[Blob, bytes]()
+        events.on(Requested, self._on_requested)
+        events.on(Disconnected, self._on_disconnected)
+        events.on(Final, self._on_final)
 
     async def run(self) -> None:
-        await asyncio.gather(*map(self._serve, range(len(self._asked))))
+        await asyncio.gather(*map(self._serve, range(len(self._queues))))
+
+    def _on_final(self, event: Final) -> None:
+        self._certificate = event.certificate
+
+    def _on_requested(self, event: Requested) -> None:
+        if self._queues[event.peer].full():
+            self._publish(Faulted(event.peer, Fault.FLOOD))
+        else:
+            self._queues[event.peer].put_nowait(event.request)
+
+    def _on_disconnected(self, event: Disconnected) -> None:
+        while not self._queues[event.peer].empty():
+            self._queues[event.peer].get_nowait()
 
     async def _serve(self, peer: int) -> None:
-        budget = Budget(5 * _CHECKPOINT_COST, per_second=_CHECKPOINT_COST)
+        """A peer may take about one checkpoint a second."""
+        budget = Budget(5 * self._rate, per_second=self._rate)
         while True:
-            await self._asked[peer].wait()
-            self._asked[peer].clear()
-            request = self._requests.pop(peer)
-            if isinstance(request, FetchStates):
-                cost, answer = 1, [await asyncio.to_thread(self._states, request)]
-            else:
-                cost, answer = _CHECKPOINT_COST, list(self._checkpoint())
-            for parcel in answer:
-                self._send((peer,), parcel)
+            try:
+                async with asyncio.timeout(PINNED if peer in self._pinned else None):
+                    request = await self._queues[peer].get()
+            except TimeoutError:
+                del self._pinned[peer]
+                continue
+            answer = Blob(await self._answer(peer, request), b"")
+            self._send((peer,), Parcel(Fetched(request), answer))
+            pause = budget.spend(max(len(answer), _LEAST))
             del answer
-            # A queued parcel pins its blob, so a peer gets no second answer before it has read one.
-            if session := self._mesh.sessions.get(peer):
+            if session := self._sessions.get(peer):  # no more waits in memory than one answer
                 await session.idle.wait()
-            await asyncio.sleep(budget.spend(cost))
+            await asyncio.sleep(pause)
 
-    def _checkpoint(self) -> Iterator[Parcel]:
-        if self._newest:
-            certificate, (state, blobs) = self._newest
-            yield Parcel(CheckpointState(certificate), in_memory([encode([state])]))
-            yield from (Parcel(CheckpointPart(), blobs[digest]) for digest in state.needs)
+    async def _answer(self, peer: int, request: Fetch) -> Bytes:
+        match request:
+            case FetchCheckpoint():
+                return self._offer(peer)
+            case FetchStates(first, last) if 0 <= last - first < self._page:
+                read = partial(self._states, first, last)
+                states: bytes = await self._executor.result(
+                    Work("consensus", read, STRIPE, True, peer)
+                )
+                return states
+            case FetchIndex(digest) if blob := self._blob(peer, digest):
+                if blob not in self._indices:
+                    work = Work("consensus", partial(_index, blob), len(blob), True, peer)
+                    self._indices[blob] = await self._executor.result(work)
+                return self._indices[blob]
+            case FetchStripes(digest, first, count) if blob := self._blob(peer, digest):
+                return blob.data[first * STRIPE : (first + count) * STRIPE]
+        return b""
 
-    def _states(self, request: FetchStates) -> Parcel:
-        first = max(request.first, request.last - self._states_per_answer + 1, 1)
-        states = list(self._disk.ledger.states(first, request.last))
-        return Parcel(States(), in_memory([encode(states)]))
+    def _offer(self, peer: int) -> bytes:
+        if not self._certificate or not (snapshot := self._disk.snapshot(self._certificate.round)):
+            return b""
+        self._pinned[peer] = snapshot
+        return encode(Offer(self._certificate, snapshot.state))
+
+    def _blob(self, peer: int, digest: bytes) -> Blob | None:
+        pinned = self._pinned[peer].blobs if peer in self._pinned else {}
+        return pinned.get(digest) or self._disk.blob(digest)
+
+    def _states(self, first: int, last: int) -> bytes:
+        try:
+            states = list(self._disk.ledger.states(first, last))
+        except DamageError as damage:
+            log.error("%s; restart this node to mend it", damage)
+            return b""
+        return encode(states) if len(states) == last - first + 1 else b""
+
+
+def _index(blob: Blob) -> bytes:
+    digester = Digester()
+    digester.update(blob.data)
+    return digester.index()

@@ -62,6 +62,11 @@ class Waiting:
             return math.inf
         return max((self._patience(node, self.quorum_at) for node in missing), default=-math.inf)
 
+    @property
+    def give_up_at(self) -> float:
+        """When to close a round although the model cannot move without what is missing."""
+        return math.inf if self.quorum_at is None else self.quorum_at + self._grace.cap
+
     def deadline(self, margin: float) -> float:
         """When to stop training, if it takes `margin` from then until the proposal commits."""
         if self.quorum_at is not None:

@@ -9,7 +9,7 @@ from typing import TypeVar
 from threadpoolctl import threadpool_limits
 
 from dflc_node.errors import DflcError
-from dflc_node.home.audit import frozen_tensors
+from dflc_node.home.export import frozen_tensors
 from dflc_node.home.home import Home
 from dflc_node.home.settings import Local, task_options
 from dflc_node.node.host import cores, neighbours

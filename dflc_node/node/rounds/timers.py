@@ -1,115 +1,78 @@
-"""A node's timers: closing a round, asking for a repair, and saying what a stall is waiting for."""
+"""A node's timers: when to close a round, and when to ask for a repair."""
 
-import asyncio
-import logging
-from collections.abc import Callable
-from time import monotonic
+import math
+from collections.abc import Mapping
+from functools import partial
 
-from dflc_node.network.waits import POLL, at_most, until
-from dflc_node.node.driver.inbox import Inbox
-from dflc_node.node.hooks import Insider
+from dflc_node.consensus.step import Missing, QuorumIn
+from dflc_node.consensus.subset import CommonSubset
+from dflc_node.network.waits import POLL
+from dflc_node.node.driver.driver import Driver
+from dflc_node.node.driver.executor import Action, Scheduler
+from dflc_node.node.events import Advanced, Connected, Disconnected, Events, Settled
 from dflc_node.node.rounds.deadlines import Waiting
-from dflc_node.wire.messages import Proposal
-from dflc_node.wire.quorums import node_names
-
-log = logging.getLogger(__name__)
-
-STALL = 10.0  # seconds beyond what a round is agreed to take
+from dflc_node.wire.messages import Label, Proposal
 
 
 class Timers:
     def __init__(
-        self, node: Insider, waiting: Waiting, inbox: Inbox, changed: Callable[[], None]
+        self,
+        driver: Driver,
+        waiting: Waiting,
+        scheduler: Scheduler,
+        events: Events,
+        receiving: Mapping[int, Label],
     ) -> None:
-        self._replica = node.replica
-        self._mesh = node.mesh
-        self._quorums = node.genesis.quorums
-        self._me = node.member.signer.index
+        """`receiving` is a live view of what is arriving from each peer."""
+        self._driver, self._replica = driver, driver.replica
         self._waiting = waiting
-        self._inbox = inbox
-        self._changed = changed
-        self._review = asyncio.Event()
-        self._missing = 0
+        self._scheduler = scheduler
+        self._receiving = receiving
         self._open: set[int] = set()  # rounds that have their quorum, and are not closed
+        self._alarm: tuple[float, Action] = math.inf, lambda: None  # when, and what cancels it
+        events.on(Connected, lambda event: waiting.connected(event.peer, scheduler.now()))
+        events.on(Disconnected, lambda event: waiting.disconnected(event.peer, scheduler.now()))
+        events.on(Advanced, self._on_advanced)
+        events.on(QuorumIn, lambda event: self._open.add(event.round))
+        events.on(Settled, lambda _: self._close_what_is_due())
+        events.on(Missing, self._on_missing)
 
-    def quorum_in(self, round: int) -> None:
-        self._open.add(round)
-        self.review()
+    def _on_advanced(self, event: Advanced) -> None:
+        delay = event.snapshot.state.delay
+        self._waiting.begin(event.since, delay, first=event.cause == "started")
 
-    def review(self) -> None:
-        """A peer came or went, or a round ended."""
-        self._review.set()
+    def _close_what_is_due(self) -> None:
+        for round in sorted(self._open):
+            live, now = self._replica.rounds.get(round), self._scheduler.now()
+            due = self._close_at(live, now) if live and round > self._replica.state.round else now
+            if due <= now:
+                self._open.remove(round)
+                self._driver.close(round)
+            elif due < self._alarm[0]:
+                self._alarm[1]()
+                self._alarm = due, self._scheduler.later(due - now + 0.001, self._ring)
 
-    def progressed(self) -> None:
-        """The proposal that was waited for may have committed, leaving only those of the dead."""
-        missing = len(self._replica.rounds[self._replica.round].uncommitted)
-        if self._open and missing != self._missing:
-            self.review()
-        self._missing = missing
+    def _ring(self) -> None:
+        self._alarm = math.inf, lambda: None
+        self._close_what_is_due()
 
-    async def close_rounds(self) -> None:
-        while True:
-            pause = None
-            for round in sorted(self._open):
-                live, left = self._replica.rounds.get(round), 0.0
-                if live and round > self._replica.state.round:
-                    # Set here, since a journal can bring the quorum before the round has begun.
-                    self._waiting.quorum_at = self._waiting.quorum_at or monotonic()
-                    left = self._waiting.close_at(live.uncommitted) - monotonic()
-                if left > 0:
-                    pause = left
-                else:
-                    self._open.remove(round)
-                    self._replica.close(round)
-                    self._changed()
-            await at_most(pause, self._review.wait())
-            self._review.clear()
+    def _close_at(self, live: CommonSubset, now: float) -> float:
+        self._waiting.quorum_at = self._waiting.quorum_at or now
+        due = self._waiting.close_at(live.uncommitted)
+        if live.uncommitted and due <= now and self._replica.awaited():
+            return self._waiting.give_up_at
+        return due
 
-    async def repair(self, round: int, proposer: int) -> None:
+    def _on_missing(self, event: Missing) -> None:
         """A payload that is still arriving gets the grace, since a repair would double its cost."""
         patience = max(self._waiting.grace, self._waiting.delay / 2)
-        await asyncio.sleep(2 * POLL)
-        await until(lambda: not self._is_arriving(round, proposer), patience)
-        self._replica.repair(round, proposer)
-        self._changed()
+        repair = partial(self._repair, event, self._scheduler.now() + patience)
+        self._scheduler.later(2 * POLL, repair)
 
-    def _is_arriving(self, round: int, proposer: int) -> bool:
-        label, live = self._inbox.receiving.get(proposer), self._replica.rounds.get(round)
-        return live is not None and (isinstance(label, Proposal) or live.checking(proposer))
-
-    async def report_stalls(self, last_round: float) -> None:
-        began, threshold = 0.0, 0.0
-        while True:
-            await asyncio.sleep(1)
-            if self._waiting.began != began:
-                began, threshold = self._waiting.began, STALL + 2 * self._waiting.delay
-            waited = monotonic() - began
-            if waited > threshold and self._replica.finality.final_round < last_round:
-                threshold *= 2
-                self._report(waited)
-
-    def _report(self, waited: float) -> None:
-        replica, needed = self._replica, self._quorums.quorum
-        away = set(range(self._quorums.nodes)) - self._mesh.sessions.keys() - {self._me}
-        live = replica.rounds[replica.round]
-        if replica.observing is None:
-            awaited = f"{needed} peers to say how far they are, before it can recover"
-        elif replica.finality.certified_round > replica.state.round:
-            awaited = "a peer to catch up from"
-        elif replica.round == replica.state.round:
-            awaited = f"{self._quorums.one_honest} attestations of round {replica.round}"
-        elif late := {node for node in live.uncommitted if not live.offered(node)}:
-            awaited = f"the proposals of {node_names(late)}"
-        elif live.undecided:
-            awaited = f"votes on the proposals of {node_names(live.undecided)}"
+    def _repair(self, missing: Missing, latest: float) -> None:
+        live, label = self._replica.rounds.get(missing.round), self._receiving.get(missing.proposer)
+        arriving = live and (isinstance(label, Proposal) or live.checking(missing.proposer))
+        if arriving and self._scheduler.now() < latest:
+            self._scheduler.later(POLL, partial(self._repair, missing, latest))
         else:
-            awaited = f"the payloads of {node_names(live.lacking)}" if live.lacking else "its step"
-        # With everyone connected, this may be no more than a long first training.
-        log.log(
-            logging.WARNING if away else logging.INFO,
-            "round %d has been waiting %.0f s for %s%s",
-            replica.round,
-            waited,
-            awaited,
-            f"; not connected: {node_names(away)} (a round needs {needed} nodes)" if away else "",
-        )
+            self._driver.repair(missing.round, missing.proposer)

@@ -2,32 +2,32 @@
 
 import asyncio
 import logging
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from math import isfinite
 from time import monotonic
 
 import numpy as np
 
+from dflc_node.consensus.step import Committed, Decided
 from dflc_node.errors import DflcError, DiskError
+from dflc_node.ledger.genesis import Genesis
+from dflc_node.ledger.payload import Payloads
 from dflc_node.ledger.state import Snapshot
 from dflc_node.network.waits import at_most
-from dflc_node.node.hooks import Conduct, Insider
+from dflc_node.node.driver.driver import Driver
+from dflc_node.node.events import Advanced, Evaluated, Events, TaskReady, Trained, TrainingFailed
+from dflc_node.node.hooks import Conduct
+from dflc_node.node.progress import MAX_FAILURES
 from dflc_node.node.rounds.deadlines import Waiting
 from dflc_node.node.rounds.runner import TaskRunner
 from dflc_node.node.rounds.stragglers import Pace
-from dflc_node.node.telemetry.metrics import Metrics
-from dflc_node.node.telemetry.round_log import RoundLog
 from dflc_node.tasks.measuring import as_metrics
 from dflc_node.tasks.own import own_traceback, summary
 from dflc_node.tasks.task import Turn
-from dflc_node.wire.blobs import Blob
+from dflc_node.wire.blobs import Blob, MakeBlob
 from dflc_node.wire.messages import Proof
 
 log = logging.getLogger(__name__)
-
-MAX_FAILURES = 5  # rounds in a row
 
 
 @dataclass
@@ -36,6 +36,8 @@ class _Attempt:
 
     snapshot: Snapshot
     began: float
+    evaluate: bool  # the model that it starts from
+    training: float = 0.0  # seconds
     asked_at: float = 0.0  # when the task last asked whether its turn had expired
     encoding: float = 0.0  # seconds
     cut: bool = False
@@ -49,52 +51,38 @@ class _Attempt:
 class Trainer:
     def __init__(
         self,
-        node: Insider,
+        genesis: Genesis,
+        me: int,
+        driver: Driver,
         runner: TaskRunner,
         conduct: Conduct,
         waiting: Waiting,
-        rounds: RoundLog,
-        metrics: Metrics,
-        propose: Callable[[int, Blob], None],
+        events: Events,
+        make_blob: MakeBlob,
     ) -> None:
-        self._node = node
+        self._me = me
+        self._driver, self._replica = driver, driver.replica
         self._runner = runner
         self._conduct = conduct
         self._waiting = waiting
-        self._rounds = rounds
-        self._metrics = metrics
-        metrics.device.labels(runner.task.device).set(1)
-        self._propose = propose
-        self._layout = node.genesis.layout
+        self._publish = events.publish
+        self._make_blob = make_blob
+        self._layout, self._payloads = genesis.layout, Payloads(genesis)
+        self._idle_pause = genesis.settings.grace.floor
         self._update = np.empty(self._layout.nbytes, np.uint8).data
         self._attempt: _Attempt | None = None
-        self._renewed = asyncio.Event()
+        self._renewed, self._measured = asyncio.Event(), asyncio.Event()
+        self._measured.set()
         self._failures = 0
         self._unmeasured = ""  # why evaluation last failed
         self._pace = Pace(waiting)
-        self.proposed_at: float | None = None
-
-    def begin(self, snapshot: Snapshot) -> None:
-        """Turn to the round after this state."""
-        self.abandon()
-        me = self._node.member.signer.index
-        self._pace.round_ended(missed=me not in dict(snapshot.state.subset))
-        self._attempt = _Attempt(snapshot, self._waiting.began)
-        self.proposed_at = None
-        self._renewed.set()
-
-    def abandon(self) -> None:
-        """The round is decided, so what is under way can no longer count."""
-        if self._attempt:
-            self._attempt.abandoned = True
-
-    def committed(self) -> None:
-        """This node's proposal has reached a quorum."""
-        # Time spent waiting for peers to connect is no part of a transfer.
-        if self._attempt and self.proposed_at and self.proposed_at > self._waiting.last_join:
-            self._pace.delivering = self._attempt.encoding + monotonic() - self.proposed_at
+        self._proposed_at: float | None = None
+        events.on(Advanced, self._begin)
+        events.on(Decided, self._on_decided)
+        events.on(Committed, self._on_committed)
 
     async def run(self) -> None:
+        self._publish(TaskReady(self._runner.task.device))
         try:
             while True:
                 await self._renewed.wait()
@@ -102,39 +90,86 @@ class Trainer:
                 assert self._attempt is not None
                 await self._take_turn(self._attempt)
         finally:
-            self.abandon()
+            self._abandon()
+
+    async def evaluated(self) -> None:
+        """Wait until the newest model has been measured, if it is going to be."""
+        await self._measured.wait()
+
+    def _begin(self, event: Advanced) -> None:
+        """Turn to the round after this state."""
+        self._abandon()
+        if self._attempt and self._renewed.is_set():  # the task never got to that model
+            self._publish(Evaluated(self._attempt.round - 1, None))
+        state, computed = event.snapshot.state, event.cause == "computed"
+        self._pace.round_ended(missed=self._me not in dict(state.subset))
+        self._attempt = _Attempt(event.snapshot, event.since, evaluate=computed)
+        self._proposed_at = None
+        self._renewed.set()
+        if computed:
+            self._measured.clear()
+
+    def _on_decided(self, event: Decided) -> None:
+        if self._attempt and event.round == self._attempt.round:
+            self._abandon()
+
+    def _abandon(self) -> None:
+        """The round is decided, so what is under way can no longer count."""
+        if self._attempt:
+            self._attempt.abandoned = True
+
+    def _on_committed(self, event: Committed) -> None:
+        """This node's proposal has reached a quorum."""
+        attempt, proposed_at = self._attempt, self._proposed_at or 0
+        # Time spent waiting for peers to connect is no part of a transfer.
+        if attempt and event.round == attempt.round and proposed_at > self._waiting.last_join:
+            self._pace.delivering = attempt.encoding + monotonic() - proposed_at
 
     async def _take_turn(self, attempt: _Attempt) -> None:
-        replica, payload = self._node.replica, None
+        replica, payload = self._replica, None
         try:
-            with self._rounds.evaluating(attempt.snapshot.state.round) as own:
-                hurried = self._pace.too_slow_to_evaluate and replica.wants_proposal()
-                evaluate = own is not None and not hurried
-                measured = await self._runner.call(partial(self._load, attempt, evaluate=evaluate))
-                if own is not None and measured is not None:
-                    self._metrics.task = measured
-                    own["metrics"] = {name: v for name, v in measured.items() if isfinite(v)}
-            if attempt.abandoned or self._pace.too_late_to_train or not replica.wants_proposal():
+            await self._load_and_evaluate(attempt)
+            sits_out = self._pace.too_late_to_train and self._me not in replica.awaited()
+            if attempt.abandoned or sits_out or not replica.wants_proposal():
                 return
             payload = await self._runner.call(partial(self._train, attempt, replica.accusations()))
             self._failures = 0
+            self._publish(Trained(attempt.round, attempt.training))
         except DiskError:
             raise
         except Exception as error:
             self._on_failure(attempt, error)
         if payload is None:
-            empty = self._node.payloads.trailer(self._pace.estimate_ms, replica.accusations())
-            payload = self._node.member.make_blob([empty])
-        if (early := self._waiting.propose_at - monotonic()) > 0 and not attempt.abandoned:
+            empty = self._payloads.trailer(self._pace.estimate_ms, replica.accusations())
+            payload = self._make_blob([empty])
+        if (
+            early := self._propose_at(attempt, payload) - monotonic()
+        ) > 0 and not attempt.abandoned:
             await at_most(early, self._renewed.wait())
         if not attempt.abandoned:
-            self.proposed_at = monotonic()
-            self._propose(attempt.round, payload)
+            self._proposed_at = monotonic()
+            self._driver.propose(attempt.round, payload)
+
+    def _propose_at(self, attempt: _Attempt, payload: Blob) -> float:
+        """Rounds in which nobody has anything to send would otherwise fill the ledger at speed."""
+        parent = attempt.snapshot.state
+        idle = parent.round and not any(parent.weights) and not self._payloads.holds_update(payload)
+        return max(self._waiting.propose_at, attempt.began + self._idle_pause if idle else 0)
+
+    async def _load_and_evaluate(self, attempt: _Attempt) -> None:
+        hurried = self._pace.too_slow_to_evaluate and self._replica.wants_proposal()
+        measured, evaluate = None, attempt.evaluate and not hurried
+        try:
+            measured = await self._runner.call(partial(self._load, attempt, evaluate=evaluate))
+        finally:
+            self._publish(Evaluated(attempt.round - 1, measured))
+            if attempt is self._attempt or not (self._attempt and self._attempt.evaluate):
+                self._measured.set()
 
     def _on_failure(self, attempt: _Attempt, error: Exception) -> None:
         self._failures += 1
-        self._metrics.training_failures.inc()
         cause = str(error) if isinstance(error, DflcError) else summary(error)
+        self._publish(TrainingFailed(attempt.round, cause))
         first = self._failures == 1 and not isinstance(error, DflcError)
         log.error(
             "training for round %d failed, so this node proposes an empty update: %s%s",
@@ -173,14 +208,14 @@ class Trainer:
         )
 
         trained = monotonic()
-        self._rounds.took(attempt.round, "train", trained - started)
+        attempt.training = trained - started
         self._pace.trained(trained - attempt.began, cut=attempt.cut)
 
-        payloads = self._node.payloads
+        payloads = self._payloads
         pieces = payloads.write(
             self._update, attempt.snapshot.model, self._pace.estimate_ms, proofs
         )
-        payload = self._node.member.make_blob(pieces)
+        payload = self._make_blob(pieces)
         if payloads.check(payload):
             raise DflcError("a buffer of the model holds NaN")
         attempt.encoding = monotonic() - trained

@@ -14,7 +14,7 @@ from prometheus_client import CollectorRegistry
 from prometheus_client.exposition import choose_encoder
 
 from dflc_node.errors import UsageError
-from dflc_node.node.accepting import Acceptor, connection_limit
+from dflc_node.node.telemetry.accepting import Acceptor, connection_limit
 
 MAX_BODY = 2**20
 MAX_WAITING = 64  # requests to decide
@@ -26,7 +26,7 @@ class Services(NamedTuple):
     registry: CollectorRegistry
     unready: Callable[[], str | None]  # why the node is not ready
     status: Callable[[], dict[str, Any]]
-    decide: Callable[[bytes], dict[str, Any]] | None  # it runs in a thread
+    decide: Callable[[], Callable[[bytes], dict[str, Any]]] | None  # which runs in a thread
 
 
 class Server:
@@ -88,8 +88,9 @@ class Server:
         try:
             async with asyncio.timeout(60):
                 body = await request.read()
+            decider = decide()
             answer = await asyncio.wrap_future(
-                self._thread.submit(lambda: json.dumps(decide(body)))
+                self._thread.submit(lambda: json.dumps(decider(body)))
             )
             return web.json_response(text=answer)
         except web.HTTPRequestEntityTooLarge:

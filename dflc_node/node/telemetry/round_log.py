@@ -1,123 +1,104 @@
-"""rounds.jsonl: one line per final round. What a crash lost is made again from the ledger."""
+"""Writing rounds.jsonl: one line per final round, once that round's model has been evaluated."""
 
-import asyncio
 import time
 from collections import deque
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from functools import partial
+from math import isfinite
 from pathlib import Path
-from typing import Any
 
-import msgspec
-
-from dflc_node.ledger.state import State
-from dflc_node.node.telemetry.metrics import Metrics
+from dflc_node.home import round_file
+from dflc_node.home.round_file import Line
+from dflc_node.node.driver.executor import Executor, Work
+from dflc_node.node.events import Advanced, Evaluated, Events, Final, Stored
+from dflc_node.node.telemetry.phases import PHASES, on_phase
 from dflc_node.storage.files import disk_errors
 from dflc_node.storage.ledger import Ledger
 
-_ENCODER = msgspec.json.Encoder()
-
-
-class _Line(msgspec.Struct):
-    round: int
-
 
 class RoundLog:
-    def __init__(self, path: Path, ledger: Ledger, metrics: Metrics) -> None:
-        self._metrics = metrics
+    def __init__(
+        self, path: Path, ledger: Ledger, known_final: int, executor: Executor, events: Events
+    ) -> None:
+        """The file is left alone until the ledger holds `known_final`, as it may have lost that."""
         self._path = path
-        self.written = _keep_whole_lines(path)
-        self._states = deque(ledger.states(self.written + 1, ledger.height))
-        self._known = max(self.written, ledger.height)
+        self._ledger = ledger
+        self._executor = executor
+        self._first = known_final  # lines up to this are made, or mended, from the ledger
         self._final = ledger.final
+        self._states = deque(ledger.states(known_final + 1, ledger.height))
+        self._known = max(known_final, ledger.height)
         self._seconds: dict[int, dict[str, float]] = {}
-        self._own: dict[int, dict[str, Any]] = {}  # for the rounds that this process computed
-        self._unevaluated = 0  # the newest round, until the task turns to it
-        self._evaluating = 0
-        self._changed = asyncio.Event()
-        self._changed.set()
-        self.progress = asyncio.Event()
+        self._own: dict[int, Line] = {}  # for the rounds that this process computed
+        self._unevaluated: set[int] = set()
+        if ledger.final >= known_final:
+            self._mend()
+        on_phase(events, self._took)
+        events.on(Advanced, self._on_advanced)
+        events.on(Evaluated, self._on_evaluated)
+        events.on(Stored, self._on_stored)
+        events.on(Final, self._on_final)
 
-    def took(self, round: int, phase: str, seconds: float) -> None:
-        self._metrics.phases.labels(phase).observe(seconds)
-        if round > self.written:
-            self._seconds.setdefault(round, {})[phase] = float(f"{seconds:.4f}")
-
-    def computed(self, round: int, consensus: float, aggregate: float) -> None:
-        self.took(round, "consensus", consensus)
-        self.took(round, "aggregate", aggregate)
-        self._own[round] = {}
-        self._unevaluated = round
-        self._changed.set()
-
-    def stored(self, states: Iterable[State]) -> None:
-        for state in states:
-            if state.round > self._known:
-                self._states.append(state)
-                self._known = state.round
-
-    def finalised(self, round: int) -> None:
-        self._final = max(self._final, round)
-        for earlier, own in self._own.items():
-            if earlier <= round:
-                own.setdefault("time", time.time())
-        self._changed.set()
-
-    @contextmanager
-    def evaluating(self, round: int) -> Iterator[dict[str, Any] | None]:
-        """Holds back the round's line, and gives this node's own part of it, if it has one."""
-        self._evaluating = round if round in self._own else 0
-        self._unevaluated = 0
-        try:
-            yield self._own.get(round)
-        finally:
-            self._evaluating = 0
-            self._changed.set()
-
-    async def run(self) -> None:
-        with disk_errors(self._path.parent):
-            while True:
-                await self._changed.wait()
-                self._changed.clear()
-                if lines := list(self._ready()):
-                    self._append(lines)
-                    self.written = lines[-1]["round"]
-                    self.progress.set()
+    async def flushed(self) -> None:
+        await self._executor.result(Work("log", bool, 0, touches_disk=True))
 
     def close(self) -> None:
-        """Write what is final, without waiting for its evaluation."""
-        self._unevaluated = self._evaluating = 0
-        with disk_errors(self._path.parent):
-            self._append(list(self._ready()))
+        """Write what is final, without waiting for its evaluation. The executor has stopped."""
+        self._unevaluated.clear()
+        if lines := list(self._ready()):
+            self._append(lines)
 
-    def _ready(self) -> Iterator[dict[str, Any]]:
-        held = (self._unevaluated, self._evaluating)
+    def _took(self, round: int, phase: str, seconds: float) -> None:
+        if round > self._final or round in self._unevaluated:
+            self._seconds.setdefault(round, {})[phase] = float(f"{seconds:.4f}")
+
+    def _on_advanced(self, event: Advanced) -> None:
+        if event.cause == "computed" and (round := event.snapshot.state.round) > self._first:
+            self._own[round] = {}
+            self._unevaluated.add(round)
+
+    def _on_evaluated(self, event: Evaluated) -> None:
+        self._unevaluated.discard(event.round)
+        if event.metrics is not None and event.round in self._own:
+            finite = {name: value for name, value in event.metrics.items() if isfinite(value)}
+            self._own[event.round]["metrics"] = finite
+        self._write()
+
+    def _on_stored(self, event: Stored) -> None:
+        self._states += (state for state in event.states if state.round > self._known)
+        self._known = max(self._known, event.states[-1].round)
+
+    def _on_final(self, event: Final) -> None:
+        if self._final < self._first <= event.state.round:
+            self._submit(self._mend)
+        self._final = max(self._final, event.state.round)
+        for round, own in self._own.items():
+            if round <= self._final:
+                own.setdefault("time", time.time())
+        self._write()
+
+    def _write(self) -> None:
+        if lines := list(self._ready()):
+            self._submit(partial(self._append, lines))
+
+    def _submit(self, write: Callable[[], None]) -> None:
+        self._executor.submit(Work("log", write, 0, touches_disk=True), bool)
+
+    def _ready(self) -> Iterator[Line]:
         while self._states and (round := self._states[0].round) <= self._final:
-            if round in held:
+            if round in self._unevaluated:
                 return
             line, seconds = self._states.popleft().summary(), self._seconds.pop(round, {})
             if (own := self._own.pop(round, None)) is not None:
-                phases = dict.fromkeys(("train", "consensus", "aggregate"), 0.0) | seconds
+                phases = dict.fromkeys(PHASES, 0.0) | seconds
                 line |= {"time": own.pop("time", time.time()), "seconds": phases, **own}
             yield line
 
-    def _append(self, lines: list[dict[str, Any]]) -> None:
+    def _mend(self) -> None:
+        with disk_errors(self._path.parent):
+            round_file.mend(self._path, self._ledger.states(1, self._first))
+
+    def _append(self, lines: list[Line]) -> None:
         """Not synced, so it does not wait for the disk."""
-        with self._path.open("ab", 8192) as file:
-            file.write(_ENCODER.encode_lines(lines))
-
-
-def _keep_whole_lines(path: Path) -> int:
-    """Cut off what follows the last line that is whole and in order, and return its round."""
-    path.touch()
-    count = size = 0
-    with path.open("r+b") as file:
-        for line in file:
-            try:
-                if msgspec.json.decode(line, type=_Line).round != count + 1 or line[-1:] != b"\n":
-                    break
-            except ValueError:
-                break
-            count, size = count + 1, size + len(line)
-        file.truncate(size)
-    return count
+        with disk_errors(self._path.parent), self._path.open("ab", 8192) as file:
+            file.write(round_file.encode_lines(lines))

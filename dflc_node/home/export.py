@@ -1,0 +1,130 @@
+"""A model as a safetensors file with its certificate: writing one, and checking one."""
+
+from base64 import b64decode, b64encode
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save_file
+
+from dflc_node.aggregation.layout import Array, dtype_named, raw, views
+from dflc_node.aggregation.structure import Tensor
+from dflc_node.errors import DamageError, DflcError, UsageError, check_format
+from dflc_node.home.certified import check_proof, final_model, newest_whole
+from dflc_node.home.home import Home
+from dflc_node.ledger.genesis import Genesis
+from dflc_node.ledger.state import State
+from dflc_node.storage import files
+from dflc_node.wire.blobs import digest_of
+from dflc_node.wire.frames import encode
+from dflc_node.wire.messages import Certificate
+
+FORMAT = 1
+_KEY = "dflc"
+
+
+class _Metadata(msgspec.Struct, forbid_unknown_fields=True):
+    """The value of the key "dflc" in an exported file."""
+
+    format: int
+    genesis: str
+    task: str
+    options: dict[str, Any]  # the `task.*` settings
+    round: int
+    model: str
+    proof: str  # base64 of the msgpack of (states, certificate)
+
+
+def frozen_tensors(home: Home) -> dict[str, Array]:
+    return views(home.genesis.start.frozen, base.data) if (base := home.base()) else {}
+
+
+def export(home: Home, target: Path, round: int | None = None) -> State:
+    states, certificate, model = final_model(home, round)
+    _check_target(home, target, states[0].round)
+    parameters, buffers = home.genesis.layout.named(model.data)
+    arrays = {**parameters, **buffers, **frozen_tensors(home)}
+    arrays |= {name: arrays[first] for name, first in home.genesis.start.tied.items()}
+    try:
+        with files.drafted(target) as draft:
+            save_file(arrays, draft, {_KEY: _describe(home.genesis, states, certificate)})
+    except (OSError, SafetensorError) as error:
+        raise DflcError(f"cannot write {target}: {getattr(error, 'strerror', error)}") from error
+    return states[0]
+
+
+def verify_export(path: Path, genesis: Genesis) -> tuple[State, Certificate | None]:
+    start = genesis.start
+    trained = (*start.parameters, *start.buffers)
+    for tensor in (*trained, *start.frozen):
+        dtype_named(tensor.dtype)  # or safetensors would not know bfloat16
+    try:
+        with safe_open(path, "numpy") as file:
+            states, certificate = _read_proof(path, genesis, file.metadata() or {})
+            arrays = {name: file.get_tensor(name) for name in file.offset_keys()}
+    except (SafetensorError, TypeError) as error:
+        raise DamageError(f"{path} is not a readable safetensors file ({error})") from error
+    copies = {name: arrays.pop(name) for name in start.tied.keys() & arrays.keys()}
+    found = {Tensor(name, array.dtype.name, array.shape) for name, array in arrays.items()}
+    if found != {*trained, *start.frozen} or len(copies) != len(start.tied):
+        raise DamageError(f"{path} does not hold the tensors that the genesis names")
+    model, base = (digest_of(raw(arrays[t.name]) for t in part) for part in (trained, start.frozen))
+    untied = any(_content(copy) != _content(arrays[start.tied[n]]) for n, copy in copies.items())
+    if model != states[0].model or (start.frozen and base.hex() != start.base) or untied:
+        raise DamageError(f"the weights in {path} are not those that were certified")
+    return states[0], certificate
+
+
+def _content(array: Array) -> object:
+    return array.dtype, array.shape, digest_of([raw(array)])
+
+
+def _describe(genesis: Genesis, states: list[State], certificate: Certificate | None) -> str:
+    proof = b64encode(encode((states, certificate))).decode()
+    metadata = _Metadata(
+        FORMAT,
+        genesis.digest.hex(),
+        genesis.start.task,
+        genesis.settings.task,
+        states[0].round,
+        states[0].model.hex(),
+        proof,
+    )
+    return msgspec.json.encode(metadata).decode()
+
+
+def _read_proof(
+    path: Path, genesis: Genesis, metadata: dict[str, str]
+) -> tuple[list[State], Certificate | None]:
+    try:
+        check_format(path, msgspec.json.decode(metadata[_KEY], type=dict)["format"], FORMAT)
+        found = msgspec.json.decode(metadata[_KEY], type=_Metadata)
+        states, certificate = msgspec.msgpack.decode(
+            b64decode(found.proof), type=tuple[list[State], Certificate | None]
+        )
+    except (KeyError, ValueError) as error:
+        raise DamageError(f"{path} carries no readable certificate; use `dflc export`") from error
+    if found.genesis != genesis.digest.hex():
+        raise DamageError(f"{path} comes from another cluster than that genesis")
+    check_proof(genesis, states, certificate, path)
+    if metadata != {_KEY: _describe(genesis, states, certificate)}:
+        raise DamageError(f"the metadata of {path} was changed")
+    return states, certificate
+
+
+def _check_target(home: Home, target: Path, round: int) -> None:
+    """Only an export is replaced, and not one that is later than all that this home can give."""
+    if not target.exists() or (target.is_file() and target.stat().st_size == 0):
+        return
+    try:
+        with safe_open(target, "numpy") as file:
+            found = msgspec.json.decode((file.metadata() or {})[_KEY], type=_Metadata)
+    except (SafetensorError, OSError, KeyError, ValueError):
+        raise UsageError(f"{target} exists and is not a dflc export; choose another name") from None
+    later = found.genesis == home.genesis.digest.hex() and found.round > round
+    if later and found.round > (newest_whole(home, home.ledger()) or 0):
+        raise UsageError(
+            f"{target} holds round {found.round}, which is later than any that {home.path} "
+            "holds; choose another name"
+        )

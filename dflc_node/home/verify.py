@@ -1,0 +1,70 @@
+"""Checking all that a home holds, signatures included."""
+
+import os
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from itertools import islice
+
+from dflc_node.errors import DamageError
+from dflc_node.home.damage import find_damage
+from dflc_node.home.home import Home
+from dflc_node.ledger.certificates import RECENT, is_chain
+from dflc_node.ledger.genesis import Genesis
+from dflc_node.ledger.state import State
+from dflc_node.storage import disk
+from dflc_node.storage.blobs import read_blob
+from dflc_node.storage.ledger import Ledger
+from dflc_node.wire.messages import Certificate
+
+
+def verify_home(home: Home, genesis: Genesis) -> tuple[State, Certificate | None]:
+    """Check every state and certificate in the ledger, and every model and payload that is kept."""
+    if genesis.digest != home.genesis.digest:
+        raise DamageError(f"{home.path} belongs to another cluster than that genesis")
+    ledger, damage = find_damage(home)
+    if damage:
+        raise DamageError(damage)
+    with ThreadPoolExecutor(os.cpu_count()) as threads:  # checking signatures releases the GIL
+        claims = _walk(home, ledger)
+        while batch := list(islice(claims, 4096)):
+            parts = [batch[start : start + 128] for start in range(0, len(batch), 128)]
+            list(threads.map(partial(_check_signatures, genesis, ledger), parts))
+    _check_other_blobs(home)
+    return ledger.state(ledger.final), ledger.certificate
+
+
+def _walk(home: Home, ledger: Ledger) -> Iterator[Certificate]:
+    """Check the chain and the kept models. Yield each certificate, for its signatures."""
+    recent = [home.genesis.state]
+    kept = {path.name: path for path in (home.path / disk.MODELS).glob("*")}
+    for entry in ledger.entries():
+        if isinstance(entry, Certificate):
+            if (entry.round, entry.state) not in ((state.round, state.digest) for state in recent):
+                raise DamageError(f"{ledger.path}: round {entry.round} is not what was certified")
+            yield entry
+        elif is_chain((recent[-1], entry)):
+            recent = [*recent[1 - RECENT :], entry]
+            if path := kept.get(str(entry.round)):
+                read_blob(path, entry.model)
+        else:
+            raise DamageError(f"{ledger.path}: round {entry.round} does not follow from the last")
+
+
+def _check_signatures(genesis: Genesis, ledger: Ledger, certificates: list[Certificate]) -> None:
+    for certificate in certificates:
+        if not genesis.roster.valid_certificate(certificate):
+            raise DamageError(
+                f"{ledger.path}: round {certificate.round} lacks the valid signatures of "
+                f"{genesis.quorums.one_honest} different members"
+            )
+
+
+def _check_other_blobs(home: Home) -> None:
+    """Those that no state needs any more."""
+    for path in (home.path / disk.BLOBS).glob("[0-9a-f]" * 64):
+        try:
+            read_blob(path, bytes.fromhex(path.name))
+        except DamageError:
+            if path.exists():  # or a running node has pruned it
+                raise

@@ -1,0 +1,100 @@
+"""What a node writes to its log about rounds, peers' faults and stalls."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+
+from dflc_node.node.events import Events, Faulted, Final, Stood
+from dflc_node.node.status import NodeStatus
+from dflc_node.wire.faults import Fault
+from dflc_node.wire.quorums import node_names
+
+log = logging.getLogger(__name__)
+
+STALL = 10.0  # seconds beyond twice what a round is agreed to take
+_SEEN = {
+    Fault.MALFORMED: "sent a malformed message",
+    Fault.FLOOD: "sends more than an honest node would, and is being slowed down",
+    Fault.BAD_SIGNATURE: "sent a false signature",
+    Fault.EQUIVOCATION: "signed two different proposals for one round",
+    Fault.CONFLICTING_VOTE: "voted twice differently; only its first vote counts",
+    Fault.BAD_PAYLOAD: "proposed an invalid update",
+    Fault.FALSE_ACCUSATION: "proposed a false proof of equivocation",
+    Fault.BAD_FRAGMENT: "sent a false erasure fragment",
+    Fault.BAD_COIN: "sent a false coin share",
+    Fault.BAD_CHECKPOINT: "served a false checkpoint",
+    Fault.SLOW_SOURCE: "serves checkpoints far more slowly than others, and is passed over",
+}
+
+
+class Narrator:
+    def __init__(self, status: Callable[[], NodeStatus], events: Events) -> None:
+        self._status = status
+        self._told: set[tuple[int, Fault]] = set()
+        now = status()
+        self._final = now.final
+        self._idle_told = 0  # the idle rounds at the last warning
+        self._doubted, self._observing = now.recovering, 0
+        if now.damage:
+            log.warning("%s; this node will only observe until peers have mended it", now.damage)
+        events.on(Faulted, self._on_fault)
+        events.on(Final, self._on_final)
+        events.on(Stood, self._on_standing)
+
+    async def run(self) -> None:
+        """Say what a long round is waiting for, and again each time that the wait doubles."""
+        round, threshold, starved = 0, 0.0, None
+        while True:
+            await asyncio.sleep(1)
+            now = self._status()
+            if now.round != round:
+                round, threshold = now.round, STALL + 2 * now.delay
+            if now.starved and now.starved != starved:
+                log.warning("%s; it waits for at most `grace.cap`", now.starved)
+            starved = now.starved
+            if now.round_age > threshold and not now.finished:
+                threshold *= 2
+                _report_stall(now)
+
+    def _on_fault(self, event: Faulted) -> None:
+        """Only the first of each kind from each peer."""
+        peer, fault, detail = event
+        if (peer, fault) not in self._told:
+            self._told.add((peer, fault))
+            log.warning("node%d %s (%s)", peer, _SEEN[fault], detail or fault.value)
+
+    def _on_final(self, event: Final) -> None:
+        before, self._final = self._final, event.state
+        if excluded := event.state.excluded - before.excluded:
+            log.warning("excluded %s for good, for equivocating", node_names(excluded))
+        log.info("round %d is final: model %s", event.state.round, event.state.model.hex()[:12])
+        if event.state.model != before.model:
+            self._idle_told = 0
+        elif (now := self._status()).idle >= 2 * self._idle_told:
+            self._idle_told = now.idle
+            log.warning("%s", now.frozen)
+
+    def _on_standing(self, event: Stood) -> None:
+        _, observing, doubted, _ = event.standing
+        if doubted and not self._doubted:
+            log.warning(
+                "a peer holds something of this node's that its journal lacks, so this home is "
+                "out of date; it will only observe until it is safe to vote again"
+            )
+        if observing > max(self._observing, self._final.round):
+            log.info("observing through round %d", observing)
+        self._doubted, self._observing = doubted, observing
+
+
+def _report_stall(now: NodeStatus) -> None:
+    awaited = "a peer that holds what its home lacks" if now.damage else now.waiting_for
+    needs = f"; not connected: {node_names(now.away)} (a round needs {now.quorums.quorum} nodes)"
+    # With everyone connected, this may be no more than a long first training.
+    log.log(
+        logging.WARNING if now.away else logging.INFO,
+        "round %d has been waiting %.0f s for %s%s",
+        now.round,
+        now.round_age,
+        awaited,
+        needs if now.away else "",
+    )
