@@ -19,7 +19,7 @@ ROUNDS = 10_000
 def fill(nodes):
     homes = [Home(nodes.home(i)) for i in range(nodes.count)]
     genesis = homes[0].genesis
-    signers = [home.keys.member(genesis, home.index, in_memory).signer for home in homes]
+    signers = [home.keys.identity_in(genesis, home.index, in_memory).signer for home in homes]
     disk, transition = (
         Disk(homes[0].path, genesis, 0, recover=False),
         Transition(genesis, in_memory),
@@ -27,8 +27,8 @@ def fill(nodes):
     payloads = dict.fromkeys(range(nodes.count), in_memory([transition.payloads.trailer(1, ())]))
     snapshot = disk.snapshots[0]
     for round in range(1, ROUNDS + 1):
-        snapshot = transition.step(snapshot, payloads)
-        digest, quorum = snapshot.state.digest, signers[: genesis.quorums.one_honest]
+        snapshot = transition.apply(snapshot, payloads)
+        digest, quorum = snapshot.state.digest, signers[: genesis.membership.quorums.one_honest]
         signatures = tuple((s.index, s.attest(round, digest).signature) for s in quorum)
         disk.ledger.append([snapshot.state, Certificate(round, digest, signatures)])
     disk.close()

@@ -6,7 +6,7 @@ from hypothesis import settings
 from dflc_node.aggregation.layout import Layout
 from dflc_node.aggregation.structure import Structure, Tensor
 from dflc_node.home.keys import deal
-from dflc_node.ledger.genesis import Charter, Genesis, Start
+from dflc_node.ledger.genesis import Genesis, GenesisDocument, TrainingSpec
 from dflc_node.ledger.settings import Agreed
 from dflc_node.ledger.state import Snapshot
 from dflc_node.wire.blobs import in_memory
@@ -33,7 +33,7 @@ class Founded:
 
     def __init__(self, weights, nodes=4, **agreed):
         self.layout, self.model = layout, _ = packed(weights)
-        start = Start(
+        start = TrainingSpec(
             task="test",
             settings=Agreed(**agreed),
             model=self.model.digest.hex(),
@@ -42,8 +42,12 @@ class Founded:
             buffers=layout.buffers,
         )
         keys = deal(nodes)
-        self.genesis = Genesis.of(Charter(members=tuple(k.identity() for k in keys), start=start))
-        self.signers = [k.member(self.genesis, i, in_memory).signer for i, k in enumerate(keys)]
+        self.genesis = Genesis.of(
+            GenesisDocument(members=tuple(k.public() for k in keys), start=start)
+        )
+        self.signers = [
+            k.identity_in(self.genesis, i, in_memory).signer for i, k in enumerate(keys)
+        ]
         self.first = Snapshot(self.genesis.state, {self.model.digest: self.model})
 
 

@@ -11,7 +11,7 @@ from dflc_node.aggregation.rule import Rule, Updates, Verdict
 
 
 class Mean(Rule):
-    def weigh(self, numbers: Floats, updates: Updates) -> Verdict:
+    def weigh(self, state: Floats, updates: Updates) -> Verdict:
         count = len(updates.ids)
         return Verdict(np.full(count, 1 / count), np.ones(self.nodes), np.zeros(count, int))
 
@@ -19,9 +19,9 @@ class Mean(Rule):
 class MultiKrum(Rule):
     """The mean of the m - f updates that are closest to their m - f - 2 nearest neighbours."""
 
-    def weigh(self, numbers: Floats, updates: Updates) -> Verdict:
+    def weigh(self, state: Floats, updates: Updates) -> Verdict:
         count = len(updates.ids)
-        kept = count - self.liars_among(updates)
+        kept = count - self.f_among(updates)
         nearest = np.sort(squared_distances(updates.products.gram))[:, 1 : max(kept - 1, 2)]
         weights = np.zeros(count)
         weights[np.argsort(row_sums(nearest), kind="stable")[:kept]] = 1 / kept
@@ -32,7 +32,7 @@ class TrimmedMean(Mean):
     """Coordinate by coordinate, the mean without the f smallest and the f largest."""
 
     def trimmed(self, updates: Updates) -> int:
-        return self.liars_among(updates)
+        return self.f_among(updates)
 
     def combine(self, updates: Updates, weights: Floats) -> Iterator[Float32s]:
         cut, count = self.trimmed(updates), len(updates.ids)

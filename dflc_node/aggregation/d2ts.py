@@ -36,8 +36,8 @@ class History(NamedTuple):
     together: Floats  # [i, j]: moving average of "both were in"
 
     @classmethod
-    def over(cls, numbers: Floats, nodes: int) -> Self:
-        rows = numbers.reshape(-1, nodes)
+    def over(cls, state: Floats, nodes: int) -> Self:
+        rows = state.reshape(-1, nodes)
         return cls(*rows[:7], *np.split(rows[7:], [len(_TESTS), len(_TESTS) + nodes]))
 
 
@@ -49,41 +49,41 @@ class D2TS(Rule):
     solitary: float = 0.025  # the share of an update that may lie where no others move
 
     def start(self) -> Floats:
-        numbers = np.zeros((7 + len(_TESTS) + 2 * self.nodes) * self.nodes)
-        history = History.over(numbers, self.nodes)
+        state = np.zeros((7 + len(_TESTS) + 2 * self.nodes) * self.nodes)
+        history = History.over(state, self.nodes)
         history.trust[:] = history.spatial[:] = 1.0
         history.pull[:] = np.inf
-        return numbers
+        return state
 
-    def weigh(self, numbers: Floats, updates: Updates) -> Verdict:
-        past, liars = History.over(numbers, self.nodes), self.liars_among(updates)
+    def weigh(self, state: Floats, updates: Updates) -> Verdict:
+        past, f = History.over(state, self.nodes), self.f_among(updates)
         ids, (gram, cross, along) = updates.ids, updates.products
         norm = np.sqrt(gram.diagonal())
-        honest_norm, repeated = top(norm, liars), ratio(cross, norm * past.norm[ids])
+        honest_norm, repeated = top(norm, f), ratio(cross, norm * past.norm[ids])
 
         recent = self._average_cosines(past, ids, gram, norm * np.sqrt(repeated.clip(0.3, 1.0)))
         cosine, here = past.cosine[np.ix_(recent, recent)], np.searchsorted(recent, ids)
-        spatial = scores.spatial(cosine, liars, self.slack)[here]
+        spatial = scores.spatial(cosine, f, self.slack)[here]
         spatial = np.minimum(spatial, np.where(norm > 2.0 * honest_norm, past.spatial[ids], 1.0))
-        accord = np.minimum(spatial, scores.faint(cosine, liars)[here])
-        accord = np.minimum(accord, scores.sudden(ratio(gram, np.outer(norm, norm)), liars))
-        shared = scores.shared(updates.profiles, liars, self.solitary)
+        accord = np.minimum(spatial, scores.faint(cosine, f)[here])
+        accord = np.minimum(accord, scores.sudden(ratio(gram, np.outer(norm, norm)), f))
+        shared = scores.shared(updates.profiles, f, self.solitary)
         # After the model moves, a node that minimises a loss pulls less that way. If more nodes
         # fail this than can be lying, the test tells nothing.
         yields = along < past.pull[ids]
-        yields |= np.count_nonzero(~yields) > liars
+        yields |= np.count_nonzero(~yields) > f
         score = np.minimum(accord, shared)
         past.trust[ids] += self.kappa * (score * yields - past.trust[ids])
 
         own = repeated - ratio(along, norm * past.stride[ids]) * past.lean[ids]
         past.habit[ids] += self.kappa * (own - past.habit[ids])
-        fresh = scores.fresh(past.habit[ids], liars)
+        fresh = scores.fresh(past.habit[ids], f)
         merit = ((np.minimum(past.trust[ids], score) - 0.5) / (FULL - 0.5)).clip(1e-6, 1.0) * fresh
         # Attackers are never late, so being in every subset must not earn more say.
-        presence = past.together.diagonal()[ids]
-        share = merit * merit / np.maximum(presence, presence.max() / 2)
+        seen = past.together.diagonal()[ids]
+        share = merit * merit / np.maximum(seen, seen.max() / 2)
         # Nor may an update that is next to nothing water the others down.
-        filling = np.minimum(ratio(self.slack * norm, np.full(len(ids), -top(-norm, liars))), 1.0)
+        filling = np.minimum(ratio(self.slack * norm, np.full(len(ids), -top(-norm, f))), 1.0)
         share *= np.maximum(filling, 1e-6)
         clipping = within(self.slack * honest_norm, norm)
         weights: Floats = share / fsum(share) * clipping
@@ -93,7 +93,7 @@ class D2TS(Rule):
         past.stride[:] = sqrt(max(fsum(pull * weights), 0.0))
         past.lean[ids] = ratio(pull, norm * past.stride[ids])
         reasons = self._blame(past, ids, 1.0 - np.array([accord, yields, shared, fresh]))
-        numbers[:] = flushed(numbers)
+        state[:] = flushed(state)
         reasons = reasons * (merit < 1) | (clipping < 1) * Reason.CLIPPED
         reasons |= (filling < filling.max()) * Reason.SHORT
         return Verdict(weights, past.trust.copy(), reasons)

@@ -20,8 +20,8 @@ class PaperD2TS(Rule):
         """Rows: trust, the last squared norm, the rounds seen, and the window of changes."""
         return np.zeros((3 + self.window) * self.nodes)
 
-    def weigh(self, numbers: Floats, updates: Updates) -> Verdict:
-        rows, ids, (gram, cross, _) = numbers.reshape(-1, self.nodes), updates.ids, updates.products
+    def weigh(self, state: Floats, updates: Updates) -> Verdict:
+        rows, ids, (gram, cross, _) = state.reshape(-1, self.nodes), updates.ids, updates.products
         (trust, last, seen), changes = rows[:3], rows[3:]
         neighbours = max(self.nodes - self.faulty - 2, 1)
         spread = row_sums(np.sort(squared_distances(gram))[:, 1 : neighbours + 1]) / neighbours

@@ -55,13 +55,13 @@ class Rule(ABC):
         return np.zeros(0)
 
     @abstractmethod
-    def weigh(self, numbers: Floats, updates: Updates) -> Verdict:
-        """It moves `numbers` on a round."""
+    def weigh(self, state: Floats, updates: Updates) -> Verdict:
+        """It moves `state` on a round."""
 
     def combine(self, updates: Updates, weights: Floats) -> Iterator[Float32s]:
         """The step, in the layout's chunks."""
         return weighted_sum(updates.codec, updates.encoded, weights)
 
-    def liars_among(self, updates: Updates) -> int:
+    def f_among(self, updates: Updates) -> int:
         """Fewer than F once some are excluded, as they can then no longer be half."""
         return min(self.faulty, (len(updates.ids) - 1) // 2)

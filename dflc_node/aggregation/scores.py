@@ -1,6 +1,6 @@
 """The tests of the default rule. Each gives 1 to a node that is within the honest range.
 
-That range is read off the others: of any `liars` + 1 nodes, one is honest.
+That range is read off the others: of any `f` + 1 nodes, one is honest.
 """
 
 from math import fsum
@@ -10,47 +10,47 @@ import numpy as np
 from dflc_node.aggregation.exact import Floats, ordered_sums, row_sums
 
 
-def spatial(cosine: Floats, liars: int, slack: float) -> Floats:
+def spatial(cosine: Floats, f: int, slack: float) -> Floats:
     """Below 1 for a node that pulls against the rest, or stands apart from a majority."""
     count = len(cosine)
     means = row_sums(cosine) / count
     centred = cosine - means[:, None] - means + fsum(means) / count
     energy = row_sums(centred * centred)
-    usual = max(top(energy, min(2 * liars, count // 2)), count / max(count - 1, 1))
+    usual = max(top(energy, min(2 * f, count // 2)), count / max(count - 1, 1))
 
-    distance = 1.0 - np.sort(cosine, axis=1)[:, liars]
-    reach = max(1.5 * top(distance, liars), 0.3)  # so that no tight clique can shut the rest out
+    distance = 1.0 - np.sort(cosine, axis=1)[:, f]
+    reach = max(1.5 * top(distance, f), 0.3)  # so that no tight clique can shut the rest out
     return np.minimum(within(slack * usual, energy), within(reach, distance))
 
 
-def faint(cosine: Floats, liars: int) -> Floats:
+def faint(cosine: Floats, f: int) -> Floats:
     """Below 1 for a node outside a majority that agrees, if only faintly, through much noise."""
-    accord = np.sort(cosine, axis=1)[:, liars]
-    common = -top(-accord, liars)
+    accord = np.sort(cosine, axis=1)[:, f]
+    common = -top(-accord, f)
     return within(max(0.8 * common, 0.2) if common > 0.1 else 2.0, common - accord)
 
 
-def sudden(cosine: Floats, liars: int) -> Floats:
+def sudden(cosine: Floats, f: int) -> Floats:
     """On one round's cosines, for a node that earns trust and spends it in bursts."""
-    against = -np.sort(cosine, axis=1)[:, liars]
-    return within(max(0.2, 2.5 * top(against, liars)), against)
+    against = -np.sort(cosine, axis=1)[:, f]
+    return within(max(0.2, 2.5 * top(against, f)), against)
 
 
-def shared(profiles: Floats, liars: int, allowed: float) -> Floats:
+def shared(profiles: Floats, f: int, allowed: float) -> Floats:
     """Below 1 for a node that teaches the model to read inputs which the others leave alone.
 
     Honest sites that differ pull against each other, on the same weights. Nobody pulls against a
     backdoor, since nobody else has its trigger.
     """
     shapes = ratio(profiles, np.sqrt(ordered_sums(profiles * profiles))[:, None])
-    beyond = np.maximum(shapes - 2.0 * np.sort(shapes, axis=0)[-1 - liars], 0.0)
+    beyond = np.maximum(shapes - 2.0 * np.sort(shapes, axis=0)[-1 - f], 0.0)
     solitary = ordered_sums(beyond * beyond)
-    return within(max(allowed, 3.0 * top(solitary, liars)), solitary)
+    return within(max(allowed, 3.0 * top(solitary, f)), solitary)
 
 
-def fresh(habit: Floats, liars: int) -> Floats:
+def fresh(habit: Floats, f: int) -> Floats:
     """Below 1 for a node that strays the same way each round, while the others only jitter."""
-    return within(max(0.15, 2.0 * top(habit, liars)), habit)
+    return within(max(0.15, 2.0 * top(habit, f)), habit)
 
 
 def top(values: Floats, ignoring: int) -> float:
@@ -63,6 +63,6 @@ def within(limit: float, values: Floats) -> Floats:
     return np.divide(limit, values, out=np.ones(len(values)), where=values > limit)
 
 
-def ratio(values: Floats, lengths: Floats) -> Floats:
+def ratio(values: Floats, norms: Floats) -> Floats:
     """0 for a length of 0."""
-    return np.divide(values, lengths, out=np.zeros(values.shape), where=lengths > 0)
+    return np.divide(values, norms, out=np.zeros(values.shape), where=norms > 0)

@@ -11,14 +11,14 @@ from dflc_node.byzantine import record
 from dflc_node.byzantine.catalogue import KINDS, Flag, Kind
 from dflc_node.byzantine.eavesdropping import overhear
 from dflc_node.byzantine.insider import Insider
-from dflc_node.consensus.context import Member
+from dflc_node.consensus.context import LocalIdentity
 from dflc_node.home.home import Home
 from dflc_node.ledger.genesis import Genesis
 from dflc_node.ledger.payload import Payloads
 from dflc_node.ledger.state import State
 from dflc_node.network.mesh import Mesh
 from dflc_node.node.driver.outbox import Send
-from dflc_node.node.hooks import Conduct
+from dflc_node.node.hooks import FaultHooks
 from dflc_node.replica.replica import Replica
 from dflc_node.tasks.task import Examples
 from dflc_node.wire.blobs import Blob, MakeBlob
@@ -34,7 +34,7 @@ class Role(NamedTuple):
     overhear: Callable[[int], list[Blob]]  # waits for a round's honest payloads
 
 
-class Attack(Conduct):
+class Attack(FaultHooks):
     """Honest before its first round. From then on the four methods below apply."""
 
     role: Role
@@ -62,11 +62,11 @@ class Attack(Conduct):
 
     @property
     def active(self) -> bool:
-        return max(self.node.replica.round, 1) >= self.start
+        return self.node.replica.round >= self.start
 
     def wrap_outbox(self, node: Insider, send: Send) -> Send:
         self.node, self._onward = node, send
-        self.me, self.quorums = node.member.signer.index, node.genesis.quorums
+        self.me, self.quorums = node.identity.signer.index, node.genesis.membership.quorums
         self.peers = [peer for peer in range(self.quorums.nodes) if peer != self.me]
         self.victims = self.peers[: self.quorums.faulty]  # as many as a quorum can do without
         return send if type(self).intercept is Attack.intercept else self._route
@@ -90,7 +90,7 @@ class Attack(Conduct):
                 self.intercept(peer, message)
 
 
-class Stack(Conduct):
+class Stack(FaultHooks):
     def __init__(self, flags: Sequence[Flag], kinds: Mapping[str, Kind] = KINDS) -> None:
         self._flags = sorted(flags, key=lambda flag: list(kinds).index(flag.name))
         self.attacks = [_build(kinds[flag.name], flag) for flag in self._flags]
@@ -104,11 +104,18 @@ class Stack(Conduct):
             attack.role = role
 
     def outbox(
-        self, genesis: Genesis, member: Member, payloads: Payloads, replica: Replica, mesh: Mesh
+        self,
+        genesis: Genesis,
+        identity: LocalIdentity,
+        payloads: Payloads,
+        replica: Replica,
+        mesh: Mesh,
     ) -> Send:
-        node = Insider(genesis, member, payloads, replica, mesh)
+        node = Insider(genesis, identity, payloads, replica, mesh)
         send: Send = mesh.send
-        self.cast(Role(node.genesis, node.payloads, node.member.make_blob, partial(overhear, node)))
+        self.cast(
+            Role(node.genesis, node.payloads, node.identity.make_blob, partial(overhear, node))
+        )
         for attack in reversed(self.attacks):
             send = attack.wrap_outbox(node, send)
         return send

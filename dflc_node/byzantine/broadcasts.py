@@ -11,15 +11,15 @@ from dflc_node.consensus.coded import CodedBroadcast, sign_fragments
 from dflc_node.consensus.subset import BROADCASTS
 from dflc_node.ledger.state import State
 from dflc_node.wire.blobs import Blob, in_memory
-from dflc_node.wire.messages import Message, Parcel, Proposal, Repair, Shard
+from dflc_node.wire.messages import BulkMessage, Message, Proposal, Repair, Shard
 
 
 def offer_in(message: Message, proposer: int, peer: int) -> Proposal | Shard | None:
-    """The label of a message in which the proposer hands this peer its payload or fragment."""
+    """The head of a message in which the proposer hands this peer its payload or fragment."""
     match message:
-        case Parcel(Proposal() as label) if label.proposer == proposer:
-            return label
-        case Parcel(Shard() as shard) if (shard.proposer, shard.index) == (proposer, peer):
+        case BulkMessage(Proposal() as head) if head.proposer == proposer:
+            return head
+        case BulkMessage(Shard() as shard) if (shard.proposer, shard.index) == (proposer, peer):
             return shard
     return None
 
@@ -43,18 +43,18 @@ class _TwoFaced(Attack):
 
 class Equivocate(_TwoFaced):
     def forge(self, parent: State, payload: Blob) -> Blob:
-        parts, member = self.node.payloads.read(payload), self.node.member
+        parts, identity = self.node.payloads.read(payload), self.node.identity
         opposite = raw(~parts.update.mantissas) if parts.update else b""
         trailer = replace(parts.trailer, delay=parts.trailer.delay // 2 or 1 - parts.trailer.delay)
-        twin = member.make_blob([opposite, parts.body[len(opposite) :], trailer.framed()])
+        twin = identity.make_blob([opposite, parts.body[len(opposite) :], trailer.framed()])
         disperse = BROADCASTS[self.node.genesis.settings.broadcast].disperse
-        self.remember(disperse(member, parent.round + 1, parent.digest, twin))
+        self.remember(disperse(identity, parent.round + 1, parent.digest, twin))
         return payload
 
     def intercept(self, peer: int, message: Message) -> None:
         offer = offer_in(message, self.me, peer)
         if offer and offer.round in self.versions and peer in (self.peers[1::2] or self.peers):
-            message = self.versions[offer.round].parcels[peer]
+            message = self.versions[offer.round].bulks[peer]
         self.send(peer, message)
 
 
@@ -62,7 +62,7 @@ class Withhold(Attack):
     """With its own ECHO, Q - 1 peers make a quorum. The other F have to repair."""
 
     def intercept(self, peer: int, message: Message) -> None:
-        repair = isinstance(message, Parcel) and isinstance(message.label, Repair)
+        repair = isinstance(message, BulkMessage) and isinstance(message.head, Repair)
         if not repair and not (offer_in(message, self.me, peer) and peer in self.victims):
             self.send(peer, message)
 
@@ -72,17 +72,21 @@ class BadFragments(_TwoFaced):
 
     def forge(self, parent: State, payload: Blob) -> Blob:
         if self.node.genesis.settings.broadcast == "coded":
-            member, where = self.node.member, (parent.round + 1, parent.digest)
-            *rest, last = (p.body for p in CodedBroadcast.disperse(member, *where, payload).parcels)
-            self.remember(sign_fragments(member.signer, *where, payload, [*rest, corrupted(last)]))
+            identity, where = self.node.identity, (parent.round + 1, parent.digest)
+            *rest, last = (p.body for p in CodedBroadcast.disperse(identity, *where, payload).bulks)
+            self.remember(
+                sign_fragments(identity.signer, *where, payload, [*rest, corrupted(last)])
+            )
         return payload
 
     def intercept(self, peer: int, message: Message) -> None:
         match message:
-            case Parcel(Proposal()) if peer in self.victims:
+            case BulkMessage(Proposal()) if peer in self.victims:
                 return
-            case Parcel(Shard() as own) if own.proposer == self.me and own.round in self.versions:
-                message = self.versions[own.round].parcels[own.index]
-            case Parcel(Repair() | Shard() as label, body):
-                message = Parcel(label, corrupted(body))
+            case BulkMessage(Shard() as own) if (
+                own.proposer == self.me and own.round in self.versions
+            ):
+                message = self.versions[own.round].bulks[own.index]
+            case BulkMessage(Repair() | Shard() as head, body):
+                message = BulkMessage(head, corrupted(body))
         self.send(peer, message)

@@ -15,10 +15,14 @@ def overhear(node: Insider, round: int) -> list[Blob]:
 
     Up to F - 1 others may be waiting too. Once the rest are heard, the grace is running.
     """
-    quorums, me, started = node.genesis.quorums, node.member.signer.index, time.monotonic()
+    quorums, me, started = (
+        node.genesis.membership.quorums,
+        node.identity.signer.index,
+        time.monotonic(),
+    )
     deadline = math.inf
     while True:
-        live = node.replica.rounds.get(round)
+        live = node.replica.live.get(round)
         heard = {peer: blob for peer, blob in live.payloads().items() if peer != me} if live else {}
         honest = [b for b in heard.values() if node.payloads.read(b).trailer.delay != HANDSHAKE]
         peers, now = set(node.mesh.sessions) - node.replica.state.excluded, time.monotonic()

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from dflc_node.consensus.context import Member
+from dflc_node.consensus.context import LocalIdentity
 from dflc_node.ledger.genesis import Genesis
 from dflc_node.ledger.payload import Payloads
 from dflc_node.network.mesh import Mesh
@@ -13,7 +13,7 @@ class Insider(NamedTuple):
     """All that a member knows and can use."""
 
     genesis: Genesis
-    member: Member
+    identity: LocalIdentity
     payloads: Payloads
     replica: Replica
     mesh: Mesh

@@ -29,7 +29,7 @@ class LieDelay(Attack):
     def forge(self, parent: State, payload: Blob) -> Blob:
         parts = self.node.payloads.read(payload)
         lie = replace(parts.trailer, delay=min(round(self.options["seconds"] * 1000), MAX_DELAY))
-        return self.node.member.make_blob([parts.body, lie.framed()])
+        return self.node.identity.make_blob([parts.body, lie.framed()])
 
 
 class FalseAccusation(Attack):
@@ -37,8 +37,8 @@ class FalseAccusation(Attack):
 
     def forge(self, parent: State, payload: Blob) -> Blob:
         victim = self.peers[parent.round % len(self.peers)] if self.peers else self.me
-        own = self.node.member.signer.header(parent.round, parent.parent, 0, payload.digest)
-        real = self.node.member.evidence.newest.get(victim, replace(own, proposer=victim))
+        own = self.node.identity.signer.header(parent.round, parent.parent, 0, payload.digest)
+        real = self.node.identity.evidence.newest.get(victim, replace(own, proposer=victim))
         parts = self.node.payloads.read(payload)
         trailer = replace(parts.trailer, proofs=(Proof(real, replace(real, length=1)),))
-        return self.node.member.make_blob([parts.body, trailer.framed()])
+        return self.node.identity.make_blob([parts.body, trailer.framed()])

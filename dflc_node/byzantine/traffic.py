@@ -11,11 +11,11 @@ from dflc_node.wire.messages import (
     MAX_EPOCHS,
     Attest,
     Aux,
+    BulkMessage,
     BVal,
     FetchCheckpoint,
     Fetched,
     Message,
-    Parcel,
     Ready,
     Signed,
 )
@@ -42,7 +42,7 @@ class Drip(Attack):
 
     def intercept(self, peer: int, message: Message) -> None:
         match message:
-            case Parcel(Fetched(request)) if type(request) is not FetchCheckpoint:
+            case BulkMessage(Fetched(request)) if type(request) is not FetchCheckpoint:
                 loop = asyncio.get_running_loop()
                 self._next[peer] = max(self._next[peer], loop.time()) + self.options["seconds"]
                 loop.call_at(self._next[peer], self.send, peer, message)
@@ -51,15 +51,15 @@ class Drip(Attack):
 
 
 class Flood(Attack):
-    """Well-formed votes for every epoch and for rounds to come, and its last parcel over again."""
+    """Well-formed votes for every epoch and for rounds to come, and its last payload again."""
 
     def __init__(self, flag: Flag) -> None:
         super().__init__(flag)
-        self._parcels: dict[int, Parcel] = {}
+        self._bulks: dict[int, BulkMessage] = {}
 
     def intercept(self, peer: int, message: Message) -> None:
-        if isinstance(message, Parcel) and isinstance(message.label, Signed):
-            self._parcels[peer] = message
+        if isinstance(message, BulkMessage) and isinstance(message.head, Signed):
+            self._bulks[peer] = message
         self.send(peer, message)
 
     async def run(self) -> None:
@@ -68,8 +68,8 @@ class Flood(Attack):
             for peer, session in list(self.node.mesh.sessions.items()) if self.active else ():
                 if not session.votes.backlog:
                     session.votes.write(frames.batch(self._burst()))
-                if session.idle.is_set() and peer in self._parcels:
-                    session.queue(self._parcels[peer])
+                if session.idle.is_set() and peer in self._bulks:
+                    session.queue(self._bulks[peer])
 
     def _burst(self) -> list[BVal | Aux | Ready | Attest]:
         now, noise = self.node.replica.round, random.randbytes(64)
@@ -97,7 +97,7 @@ class Garbage(Attack):
                 random.randbytes(random.randrange(1, 300)),
                 frames.encode([Aux(self.node.replica.round, 0, 0, 1)])[:-1],
                 frames.encode([Aux(self.node.replica.round, 0, MAX_EPOCHS, 2)]),
-                b"\xdd\xff\xff\xff\xff",  # a list of four billion notes
+                b"\xdd\xff\xff\xff\xff",  # a list of four billion messages
             ]
         )
         return len(body).to_bytes(frames.PREFIX) + body

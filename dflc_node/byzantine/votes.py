@@ -12,6 +12,7 @@ from dflc_node.wire.messages import (
     Attest,
     Aux,
     Ballot,
+    BulkMessage,
     BVal,
     CoinShare,
     Conf,
@@ -19,7 +20,6 @@ from dflc_node.wire.messages import (
     FetchCheckpoint,
     Fetched,
     Message,
-    Parcel,
     Ready,
     Shard,
     Term,
@@ -44,11 +44,13 @@ class ConflictingVotes(Attack):
 class BadCheckpoint(Attack):
     def intercept(self, peer: int, message: Message) -> None:
         match message:
-            case Parcel(Fetched(request) as label, body) if type(request) is not FetchCheckpoint:
-                message = Parcel(label, corrupted(body))
+            case BulkMessage(Fetched(request) as head, body) if (
+                type(request) is not FetchCheckpoint
+            ):
+                message = BulkMessage(head, corrupted(body))
             case Attest():
                 self.send(peer, message)
-                message = self.node.member.signer.attest(message.round, message.state[::-1])
+                message = self.node.identity.signer.attest(message.round, message.state[::-1])
         self.send(peer, message)
 
 
@@ -65,7 +67,7 @@ class BadCoin(Attack):
         self._held: list[tuple[int, Message]] = []
 
     def intercept(self, peer: int, message: Message) -> None:
-        named = message.label if isinstance(message, Parcel) else message
+        named = message.head if isinstance(message, BulkMessage) else message
         if isinstance(message, CoinShare):
             message = replace(message, share=random.randbytes(len(message.share)))
         elif getattr(named, "proposer", None) != self.me:

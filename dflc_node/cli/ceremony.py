@@ -68,10 +68,10 @@ def commit(
     """
     from dflc_node.home.home import Home
     from dflc_node.membership import ceremony
-    from dflc_node.membership.transcript import Exchange
+    from dflc_node.membership.transcript import Transcript
 
-    path = ceremony.commit(home, Exchange(folder), index, Home(source) if source else None)
-    plan = Exchange(folder).proposal()
+    path = ceremony.commit(home, Transcript(folder), index, Home(source) if source else None)
+    plan = Transcript(folder).proposal()
     print(f"You are node{index} at {plan.peers[index]}, to train {plan.start.task!r}.")
     _send(path, "reveal", home, folder)
 
@@ -84,9 +84,9 @@ def reveal(home: OwnHome, folder: Public) -> None:
     Example: dflc ceremony reveal home files
     """
     from dflc_node.membership import ceremony
-    from dflc_node.membership.transcript import Exchange
+    from dflc_node.membership.transcript import Transcript
 
-    _send(ceremony.reveal(home, Exchange(folder)), "sign", home, folder)
+    _send(ceremony.reveal(home, Transcript(folder)), "sign", home, folder)
 
 
 @app.command()
@@ -97,9 +97,9 @@ def sign(home: OwnHome, folder: Public) -> None:
     Example: dflc ceremony sign home files
     """
     from dflc_node.membership import ceremony
-    from dflc_node.membership.transcript import Exchange
+    from dflc_node.membership.transcript import Transcript
 
-    _send(ceremony.endorse(home, Exchange(folder)), "finish", home, folder)
+    _send(ceremony.endorse(home, Transcript(folder)), "finish", home, folder)
 
 
 @app.command()
@@ -110,9 +110,9 @@ def finish(home: OwnHome, folder: Public, assignments: options.Assignments = Non
     Example: dflc ceremony finish home files --set threads=8
     """
     from dflc_node.membership import ceremony
-    from dflc_node.membership.transcript import Exchange
+    from dflc_node.membership.transcript import Transcript
 
-    genesis = ceremony.finish(home, Exchange(folder), assignments or ())
+    genesis = ceremony.finish(home, Transcript(folder), assignments or ())
     print(f"The genesis is {genesis.digest.hex()}")
     print("Compare that with every member by another channel, to rule out a forger in between.")
     print(f"There is nothing more to send. Next: dflc run {shlex.quote(str(home))}")

@@ -93,7 +93,7 @@ def bench(
     ] = None,
     rounds: Annotated[int, Option(min=1, metavar="R", help="To time, after warming up.")] = 10,
     assignments: options.Assignments = None,
-    byzantine: options.Villains = None,
+    byzantine: options.Attackers = None,
     folder: Annotated[
         Path | None,
         Option(

@@ -42,7 +42,7 @@ SourceRound = Annotated[
 Rounds = Annotated[
     int | None, Option(min=1, metavar="R", help="Stop once round R is final. Default: never.")
 ]
-Villains = Annotated[
+Attackers = Annotated[
     list[str] | None,
     Option("--byzantine", metavar="I=NAME[:k=v,...]", help="Make node I misbehave."),
 ]

@@ -41,7 +41,7 @@ def init(
     origin = f", from the model of round {o.round}" if (o := genesis.start.origin) else ""
     print(
         f"Made {nodes} home{'s' * (nodes > 1)} in {folder} for the {plan.task} task{origin}. "
-        f"The cluster tolerates {genesis.quorums.faulty} Byzantine."
+        f"The cluster tolerates {genesis.membership.quorums.faulty} Byzantine."
     )
     if hosts:
         print("Move each home to its host, and start it there with: dflc run HOME")
@@ -85,7 +85,7 @@ def run(
 def up(
     folder: Annotated[Path, Argument(metavar="DIR", help="A folder made by `dflc init`.")],
     rounds: options.Rounds = None,
-    byzantine: options.Villains = None,
+    byzantine: options.Attackers = None,
     assignments: options.Assignments = None,
 ) -> None:
     """Run every home in a folder, with a live view. Each logs to its node.log.
@@ -97,7 +97,7 @@ def up(
     from dflc_node.cluster.view import View
 
     cluster = Cluster(folder, rounds, flags, assignments or ())
-    if len(flags) > (tolerated := cluster.genesis.quorums.faulty):
+    if len(flags) > (tolerated := cluster.genesis.membership.quorums.faulty):
         print(f"Note: this cluster tolerates {tolerated} Byzantine, so it may stall or stop.")
     raise Exit(View(cluster).watch())
 

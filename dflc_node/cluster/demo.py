@@ -16,12 +16,12 @@ from dflc_node.home.home import GENESIS, ROUNDS
 from dflc_node.membership.bootstrap import Plan, addresses_for, found
 
 NODES, ROUNDS_TO_RUN, EQUIVOCATES_FROM = 4, 16, 9
-VILLAIN = 3
+ATTACKER = 3
 STEPS = 12  # short rounds, so that there is something to watch
 INTRODUCTION = f"""\
 Four nodes, with no server, train a network that tells the true state from the reports of 20
 sensors, up to half of which lie. Each node sees other kinds of lying sensors.
-node{VILLAIN} is Byzantine: it sends its update reversed from the start, and in round \
+node{ATTACKER} is Byzantine: it sends its update reversed from the start, and in round \
 {EQUIVOCATES_FROM} it begins to tell
 different nodes different things. Watch its trust. "ber" is the share of wrong decisions.
 """
@@ -39,7 +39,7 @@ def prepare(folder: Path) -> Cluster:
         addresses_for(NODES, None, free_ports(2 * NODES)),
     )
     flags = ["sign-flip:factor=5", f"equivocate:from={EQUIVOCATES_FROM}"]
-    return Cluster(folder, ROUNDS_TO_RUN, {VILLAIN: flags})
+    return Cluster(folder, ROUNDS_TO_RUN, {ATTACKER: flags})
 
 
 def summary(folder: Path, cluster: Cluster) -> Iterator[str]:
@@ -53,12 +53,12 @@ def summary(folder: Path, cluster: Cluster) -> Iterator[str]:
     )
     yield f"The honest nodes held the same model, bit for bit, in {same} of {len(rounds)} rounds."
 
-    trusted = [line for line in rounds if VILLAIN not in line["excluded"]]
+    trusted = [line for line in rounds if ATTACKER not in line["excluded"]]
     yield (
-        f"node{VILLAIN} poisoned its updates.\n"
+        f"node{ATTACKER} poisoned its updates.\n"
         f"By round {trusted[-1]['round']} its trust had fallen "
-        f"from 1 to {trusted[-1]['trust'][VILLAIN]:.2f}, and its weight to "
-        f"{trusted[-1]['weights'][VILLAIN]:.2f}."
+        f"from 1 to {trusted[-1]['trust'][ATTACKER]:.2f}, and its weight to "
+        f"{trusted[-1]['weights'][ATTACKER]:.2f}."
     )
     if len(trusted) < len(rounds):
         yield (

@@ -151,12 +151,12 @@ class Cluster:
             node.read_log()
             if not node.started and node.process.returncode > 0:
                 raise self.failure(node)
-        if len(failed) > self.genesis.quorums.faulty:
+        if len(failed) > self.genesis.membership.quorums.faulty:
             raise self.failure(failed[0])
         if not self.rounds or not all(node.has("finished") for node in self.honest):
             self._done_at = monotonic()
         # The honest nodes would linger for a liar that never says that it has finished.
-        elif len(self.homes) == self.genesis.quorums.nodes:
+        elif len(self.homes) == self.genesis.membership.quorums.nodes:
             return len(ended) == len(self.nodes) or monotonic() > self._done_at + _PARTING_SECONDS
         return set(self.honest) <= set(ended)
 

@@ -169,10 +169,10 @@ class Agreement:
             return seen, coin
         if (seen := self._confirm(epoch, seen)) is None:
             return None
-        name = self._context.member.coin.name(*where)
+        name = self._context.identity.coin.name(*where)
         if CoinShare not in map(type, epoch.cast):
             self._context.step.counted.append("coin")
-            self._vote(epoch, CoinShare(*where, self._context.member.coin.share(name)))
+            self._vote(epoch, CoinShare(*where, self._context.identity.coin.share(name)))
         coin = self._toss(epoch, name)
         return None if coin is None else (seen, coin)
 
@@ -189,7 +189,7 @@ class Agreement:
         return next((bits for bits, n in within.items() if n >= self._quorums.quorum), BOTH)
 
     def _toss(self, epoch: _Epoch, name: bytes) -> int | None:
-        coin, valid = self._context.member.coin, {}
+        coin, valid = self._context.identity.coin, {}
         shares = ((one, share) for share, who in epoch.shares.backers.items() for one in who)
         for sender, share in shares:
             if sender not in epoch.verified:

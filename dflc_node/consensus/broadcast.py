@@ -10,12 +10,12 @@ least k = N - 2F are honest and hold their data on disk, so the payload can alwa
 from abc import ABC, abstractmethod
 from typing import NamedTuple
 
-from dflc_node.consensus.context import Context, Member
+from dflc_node.consensus.context import Context, LocalIdentity
 from dflc_node.consensus.erasure import ErasureCode
 from dflc_node.consensus.tally import Senders, Tally
 from dflc_node.wire.blobs import Blob
 from dflc_node.wire.faults import Fault
-from dflc_node.wire.messages import Echo, Header, Parcel, Proof, Ready, Want
+from dflc_node.wire.messages import BulkMessage, Echo, FetchPayload, Header, Proof, Ready
 
 
 class Claim(NamedTuple):
@@ -30,7 +30,7 @@ class Dispersal(NamedTuple):
 
     header: Header
     payload: Blob
-    parcels: list[Parcel]
+    bulks: list[BulkMessage]
 
 
 class Broadcast(ABC):
@@ -53,17 +53,17 @@ class Broadcast(ABC):
 
     @staticmethod
     @abstractmethod
-    def disperse(member: Member, round: int, parent: bytes, payload: Blob) -> Dispersal:
+    def disperse(identity: LocalIdentity, round: int, parent: bytes, payload: Blob) -> Dispersal:
         """Sign a payload and cut it up for sending. It touches no state, and may take long."""
 
     @abstractmethod
     def _on_echo(self, senders: Senders, header: Header) -> None: ...
 
     @abstractmethod
-    def _on_message(self, sender: int, message: Want | Parcel) -> None: ...
+    def _on_message(self, sender: int, message: FetchPayload | BulkMessage) -> None: ...
 
     @abstractmethod
-    def _vouch(self, parcel: Parcel) -> None:
+    def _vouch(self, bulk: BulkMessage) -> None:
         """Echo what the proposer sent, which is journalled."""
 
     @abstractmethod
@@ -86,12 +86,12 @@ class Broadcast(ABC):
         """Send this node's own payload, which is journalled."""
         self.offered = True
         self._payloads[dispersal.header.digest] = dispersal.payload
-        for peer, parcel in enumerate(dispersal.parcels):
+        for peer, bulk in enumerate(dispersal.bulks):
             if peer != self._proposer:
-                self._context.tell(peer, parcel)
-        self._vouch(dispersal.parcels[self._proposer])
+                self._context.tell(peer, bulk)
+        self._vouch(dispersal.bulks[self._proposer])
 
-    def receive(self, senders: Senders, message: Echo | Want | Parcel) -> None:
+    def receive(self, senders: Senders, message: Echo | FetchPayload | BulkMessage) -> None:
         if type(message) is Echo:
             self._on_echo(senders, message.header)
         else:
@@ -99,7 +99,7 @@ class Broadcast(ABC):
                 self._on_message(sender, message)
         self._progress()
 
-    def restore(self, item: Ready | Parcel) -> None:
+    def restore(self, item: Ready | BulkMessage) -> None:
         """Take up something that this node journalled before it crashed."""
         if isinstance(item, Ready):
             self._ready_sent = True
@@ -149,7 +149,7 @@ class Broadcast(ABC):
         first, self.offered = not self.offered, True
         if not self._witness({sender}, header) or not first:
             return False
-        if header.parent != self._context.terms.parent:
+        if header.parent != self._context.config.parent:
             self._context.blame(sender, Fault.BAD_PAYLOAD)
             return False
         return True
@@ -158,14 +158,16 @@ class Broadcast(ABC):
         """Check a header's signature, and keep it as evidence."""
         if header == self._header:
             return True
-        if not self._context.roster.valid_header(header):
+        if not self._context.membership.valid_header(header):
             self._context.blame_all(senders, Fault.BAD_SIGNATURE)
             return False
-        evidence, signer = self._context.member.evidence, self._proposer
+        evidence, signer = self._context.identity.evidence, self._proposer
         if self._header is None:
             self._header = header
             evidence.witness(header)
-        elif signer not in evidence.proofs and self._context.roster.conflict(self._header, header):
+        elif signer not in evidence.proofs and self._context.membership.conflict(
+            self._header, header
+        ):
             evidence.proofs[signer] = Proof(self._header, header)
             self._context.blame(signer, Fault.EQUIVOCATION)
         return True

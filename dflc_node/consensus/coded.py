@@ -10,13 +10,13 @@ from collections.abc import Sequence
 from functools import partial
 
 from dflc_node.consensus.broadcast import Broadcast, Claim, Dispersal
-from dflc_node.consensus.context import Context, Member
+from dflc_node.consensus.context import Context, LocalIdentity
 from dflc_node.consensus.erasure import ErasureCode
 from dflc_node.consensus.merkle import MerkleTree, root_from
 from dflc_node.consensus.tally import Senders
 from dflc_node.wire.blobs import Blob, digest_of
 from dflc_node.wire.faults import Fault
-from dflc_node.wire.messages import Header, Parcel, Shard, Want
+from dflc_node.wire.messages import BulkMessage, FetchPayload, Header, Shard
 from dflc_node.wire.signing import Signer
 
 
@@ -25,8 +25,8 @@ def sign_fragments(
 ) -> Dispersal:
     tree = MerkleTree([fragment.digest for fragment in fragments], len(payload))
     header = signer.header(round, parent, len(payload), tree.root)
-    parcels = [Parcel(Shard(header, i, tree.path(i)), body) for i, body in enumerate(fragments)]
-    return Dispersal(header, payload, parcels)
+    bulks = [BulkMessage(Shard(header, i, tree.path(i)), body) for i, body in enumerate(fragments)]
+    return Dispersal(header, payload, bulks)
 
 
 class CodedBroadcast(Broadcast):
@@ -36,11 +36,11 @@ class CodedBroadcast(Broadcast):
         self._decoding = False
 
     @staticmethod
-    def disperse(member: Member, round: int, parent: bytes, payload: Blob) -> Dispersal:
-        quorums = member.signer.roster.quorums
+    def disperse(identity: LocalIdentity, round: int, parent: bytes, payload: Blob) -> Dispersal:
+        quorums = identity.signer.membership.quorums
         code = ErasureCode(quorums)
-        fragments = [member.make_blob(code.fragment(payload, i)) for i in range(quorums.nodes)]
-        return sign_fragments(member.signer, round, parent, payload, fragments)
+        fragments = [identity.make_blob(code.fragment(payload, i)) for i in range(quorums.nodes)]
+        return sign_fragments(identity.signer, round, parent, payload, fragments)
 
     def repair(self) -> None:
         """Nothing to ask for: k honest echoes are on their way."""
@@ -49,9 +49,9 @@ class CodedBroadcast(Broadcast):
         """Here an ECHO comes with its fragment, or not at all."""
         self._context.blame_all(senders, Fault.MALFORMED)
 
-    def _on_message(self, sender: int, message: Want | Parcel) -> None:
+    def _on_message(self, sender: int, message: FetchPayload | BulkMessage) -> None:
         match message:
-            case Parcel(Shard() as shard, body) if shard.index in (sender, self._context.me):
+            case BulkMessage(Shard() as shard, body) if shard.index in (sender, self._context.me):
                 if not self._proves(shard, body):
                     self._context.blame(sender, Fault.BAD_FRAGMENT)
                 elif shard.index == sender:
@@ -69,8 +69,8 @@ class CodedBroadcast(Broadcast):
             header.digest == root_from(body.digest, shard.index, shard.path, header.length)
         )
 
-    def _vouch(self, parcel: Parcel) -> None:
-        self._context.repeat(parcel)
+    def _vouch(self, bulk: BulkMessage) -> None:
+        self._context.repeat(bulk)
 
     def _progress(self) -> None:
         if self._decoding:
@@ -93,13 +93,13 @@ class CodedBroadcast(Broadcast):
             self._context.job(self._proposer, claim.length, work, partial(self._on_decoded, claim))
 
     def _decode(self, fragments: dict[int, Blob], claim: Claim, *, checked: bool) -> Blob | Fault:
-        payload = self._context.member.make_blob(self._code.decode(fragments, claim.length))
+        payload = self._context.identity.make_blob(self._code.decode(fragments, claim.length))
         if checked:  # by the honest node whose READY began the commit
             return payload
         leaves = [digest_of(self._code.fragment(payload, i)) for i in range(self._quorums.nodes)]
         if MerkleTree(leaves, claim.length).root != claim.digest:
             return Fault.BAD_FRAGMENT
-        return self._context.terms.check(payload) or payload
+        return self._context.config.check(payload) or payload
 
     def _on_decoded(self, claim: Claim, result: Blob | Fault) -> None:
         if isinstance(result, Fault):

@@ -6,10 +6,11 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from dflc_node.consensus.coin import Coin
-from dflc_node.consensus.step import Job, Kept, Step
+from dflc_node.consensus.step import Job, JournalEntry, Step
 from dflc_node.wire.blobs import Blob, MakeBlob
 from dflc_node.wire.faults import Fault
-from dflc_node.wire.messages import Estimate, Header, Message, Parcel, Proof, Vote
+from dflc_node.wire.membership import Membership
+from dflc_node.wire.messages import BulkMessage, Estimate, Header, Message, Proof, Vote
 from dflc_node.wire.signing import Signer
 
 T = TypeVar("T")
@@ -30,7 +31,7 @@ class Evidence:
 
 
 @dataclass(slots=True)
-class Member:
+class LocalIdentity:
     """This node, as it takes part in every round."""
 
     signer: Signer
@@ -41,9 +42,10 @@ class Member:
 
 
 @dataclass(frozen=True, slots=True)
-class Terms:
+class RoundConfig:
     """What the parent state fixes for a round."""
 
+    membership: Membership
     round: int
     parent: bytes
     excluded: frozenset[int]
@@ -55,28 +57,28 @@ class Terms:
 class Context:
     """The one way out of a round: whatever is voted is journalled, sent, and remembered."""
 
-    def __init__(self, member: Member, terms: Terms, *, voting: bool) -> None:
-        self.member = member
-        self.terms = terms
+    def __init__(self, identity: LocalIdentity, config: RoundConfig, *, voting: bool) -> None:
+        self.identity = identity
+        self.config = config
         self.voting = voting
-        self.step = member.step
-        self.roster = member.signer.roster
-        self.quorums = self.roster.quorums
-        self.me = member.signer.index
-        self.round = terms.round
+        self.step = identity.step
+        self.membership = config.membership
+        self.quorums = self.membership.quorums
+        self.me = identity.signer.index
+        self.round = config.round
         self.listeners = frozenset[int]()  # the peers that can take this round's messages now
         self.history: list[tuple[int | None, Message]] = []  # to one peer, or to all
-        self.own: deque[Vote | Parcel] = deque()  # sent to all, and not yet heard by this node
+        self.own: deque[Vote | BulkMessage] = deque()  # sent to all, and not yet heard by this node
 
-    def keep(self, item: Vote | Estimate | Parcel) -> None:
+    def keep(self, item: Vote | Estimate | BulkMessage) -> None:
         if self.voting:
-            self.step.persist.append(Kept(self.round, item))
+            self.step.persist.append(JournalEntry(self.round, item))
 
-    def vote(self, vote: Vote | Parcel) -> None:
+    def vote(self, vote: Vote | BulkMessage) -> None:
         self.keep(vote)
         self.repeat(vote)
 
-    def repeat(self, vote: Vote | Parcel) -> None:
+    def repeat(self, vote: Vote | BulkMessage) -> None:
         """Send a vote that is already journalled."""
         if self.voting:
             self.history.append((None, vote))

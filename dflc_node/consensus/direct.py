@@ -9,11 +9,11 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 from dflc_node.consensus.broadcast import Broadcast, Claim, Dispersal
-from dflc_node.consensus.context import Context, Member
+from dflc_node.consensus.context import Context, LocalIdentity
 from dflc_node.consensus.tally import Senders
 from dflc_node.wire.blobs import Blob, Bytes, digest_of
 from dflc_node.wire.faults import Fault
-from dflc_node.wire.messages import Echo, Header, Parcel, Proposal, Repair, Want
+from dflc_node.wire.messages import BulkMessage, Echo, FetchPayload, Header, Proposal, Repair
 
 
 class DirectBroadcast(Broadcast):
@@ -30,10 +30,10 @@ class DirectBroadcast(Broadcast):
         self._spoiled = False  # the fragments did not decode to the digest
 
     @staticmethod
-    def disperse(member: Member, round: int, parent: bytes, payload: Blob) -> Dispersal:
-        header = member.signer.header(round, parent, len(payload), payload.digest)
-        nodes = member.signer.roster.quorums.nodes
-        return Dispersal(header, payload, [Parcel(Proposal(header), payload)] * nodes)
+    def disperse(identity: LocalIdentity, round: int, parent: bytes, payload: Blob) -> Dispersal:
+        header = identity.signer.header(round, parent, len(payload), payload.digest)
+        nodes = identity.signer.membership.quorums.nodes
+        return Dispersal(header, payload, [BulkMessage(Proposal(header), payload)] * nodes)
 
     def repair(self) -> None:
         if not self._repairing and self.payload is None:
@@ -44,13 +44,13 @@ class DirectBroadcast(Broadcast):
     def _on_echo(self, senders: Senders, header: Header) -> None:
         self._count_echo(senders, header)
 
-    def _on_message(self, sender: int, message: Want | Parcel) -> None:
+    def _on_message(self, sender: int, message: FetchPayload | BulkMessage) -> None:
         match message:
-            case Want():
-                self._on_want(sender, message.whole)
-            case Parcel(Proposal(header), body):
+            case FetchPayload():
+                self._on_fetch(sender, message.whole)
+            case BulkMessage(Proposal(header), body):
                 self._on_proposal(sender, header, body)
-            case Parcel(Repair(whole=whole), body):
+            case BulkMessage(Repair(whole=whole), body):
                 self._on_repair(sender, whole, body)
             case _:
                 self._context.blame(sender, Fault.MALFORMED)
@@ -67,31 +67,31 @@ class DirectBroadcast(Broadcast):
         if (header.digest, header.length) != (payload.digest, len(payload)):
             self._context.blame(sender, Fault.BAD_PAYLOAD)
             return
-        parcel = Parcel(Proposal(header), payload)
+        bulk = BulkMessage(Proposal(header), payload)
         self.checking = True
-        check = partial(self._context.terms.check, payload)
+        check = partial(self._context.config.check, payload)
         # The check reads the exponents and the buffers, and no mantissa.
-        self._context.job(sender, len(payload) // 64, check, partial(self._on_checked, parcel))
+        self._context.job(sender, len(payload) // 64, check, partial(self._on_checked, bulk))
 
-    def _on_checked(self, parcel: Parcel, fault: Fault | None) -> None:
+    def _on_checked(self, bulk: BulkMessage, fault: Fault | None) -> None:
         self.checking = False
         if fault:
             self._context.blame(self._proposer, fault)
         else:
-            self._context.keep(parcel)
-            self._vouch(parcel)
+            self._context.keep(bulk)
+            self._vouch(bulk)
 
-    def _vouch(self, parcel: Parcel) -> None:
-        assert isinstance(parcel.label, Proposal)
-        self._held = self._payloads[parcel.body.digest] = parcel.body
-        self._context.repeat(Echo(parcel.label.header))
+    def _vouch(self, bulk: BulkMessage) -> None:
+        assert isinstance(bulk.head, Proposal)
+        self._held = self._payloads[bulk.body.digest] = bulk.body
+        self._context.repeat(Echo(bulk.head.header))
         # After a restart, a peer that heard the earlier ECHO may ask before this is done.
         for peer, whole in sorted(self._answered):
-            self._serve(peer, whole, parcel.body)
+            self._serve(peer, whole, bulk.body)
 
     # Serving a repair
 
-    def _on_want(self, sender: int, whole: bool) -> None:
+    def _on_fetch(self, sender: int, whole: bool) -> None:
         if (sender, whole) not in self._answered:
             self._answered.add((sender, whole))
             if self._held:
@@ -110,7 +110,9 @@ class DirectBroadcast(Broadcast):
     def _answer(self, peer: int, whole: bool, body: Blob) -> None:
         if not whole:
             self._own_fragment = body
-        self._context.answer(peer, Parcel(Repair(self._context.round, self._proposer, whole), body))
+        self._context.answer(
+            peer, BulkMessage(Repair(self._context.round, self._proposer, whole), body)
+        )
 
     # Asking for a repair
 
@@ -125,7 +127,9 @@ class DirectBroadcast(Broadcast):
         for holder in holders[: self._quorums.one_honest] if self._spoiled else holders:
             if (holder, self._spoiled) not in self._asked:
                 self._asked.add((holder, self._spoiled))
-                self._context.tell(holder, Want(self._context.round, self._proposer, self._spoiled))
+                self._context.tell(
+                    holder, FetchPayload(self._context.round, self._proposer, self._spoiled)
+                )
 
     def _on_repair(self, sender: int, whole: bool, body: Blob) -> None:
         if (sender, whole) not in self._asked or (claim := self._lacking()) is None:
@@ -165,5 +169,5 @@ class DirectBroadcast(Broadcast):
 
     def _build(self, pieces: Iterator[Bytes], cost: int, then: Callable[[Blob], None]) -> None:
         """The pieces are lazy, so the coding happens in the job."""
-        work = partial(self._context.member.make_blob, pieces)
+        work = partial(self._context.identity.make_blob, pieces)
         self._context.job(self._proposer, cost, work, then)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from dflc_node.wire.blobs import Blob
 from dflc_node.wire.faults import Fault
-from dflc_node.wire.messages import Certificate, Estimate, Mark, Message, Parcel, Record, Vote
+from dflc_node.wire.messages import BulkMessage, Certificate, Estimate, Mark, Message, Record, Vote
 
 
 class Job(NamedTuple):
@@ -19,11 +19,11 @@ class Job(NamedTuple):
     then: Callable[[Any], None]
 
 
-class Kept(NamedTuple):
-    """A vote, or a parcel that this node vouches for, to journal under its round."""
+class JournalEntry(NamedTuple):
+    """A vote, or a bulk message that this node vouches for, to journal under its round."""
 
     round: int
-    item: Vote | Estimate | Parcel
+    item: Vote | Estimate | BulkMessage
 
 
 class Checkpoint(NamedTuple):
@@ -88,7 +88,7 @@ class Decided(Record, frozen=True):
 
 
 Event = Entered | Committed | QuorumIn | Missing | Decided
-Durable = Kept | Checkpoint | Certificate | Retire | PeerMarks | Standing
+Durable = JournalEntry | Checkpoint | Certificate | Retire | PeerMarks | Standing
 
 
 @dataclass(slots=True)

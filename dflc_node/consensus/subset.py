@@ -21,15 +21,15 @@ from dflc_node.consensus.tally import Senders
 from dflc_node.wire.blobs import Blob
 from dflc_node.wire.faults import Fault
 from dflc_node.wire.messages import (
+    BulkMessage,
     Echo,
     Estimate,
+    FetchPayload,
     Header,
-    Parcel,
     Proposal,
     Ready,
     Term,
     Vote,
-    Want,
 )
 
 BROADCASTS: dict[str, type[Broadcast]] = {"direct": DirectBroadcast, "coded": CodedBroadcast}
@@ -39,9 +39,9 @@ class CommonSubset:
     def __init__(self, context: Context, broadcast: type[Broadcast]) -> None:
         self.context = context
         self._disperse = partial(
-            broadcast.disperse, context.member, context.round, context.terms.parent
+            broadcast.disperse, context.identity, context.round, context.config.parent
         )
-        proposers = [i for i in range(context.quorums.nodes) if i not in context.terms.excluded]
+        proposers = [i for i in range(context.quorums.nodes) if i not in context.config.excluded]
         self._broadcasts = {i: broadcast(context, i) for i in proposers}
         self._agreements = {i: Agreement(context, i) for i in proposers}
         self.uncommitted = set(proposers)
@@ -61,7 +61,7 @@ class CommonSubset:
         if self.context.voting and not self.proposed and self.context.me in self._broadcasts:
             self._sign(payload, journalled=False)
 
-    def receive(self, senders: Senders, message: Vote | Want | Parcel) -> None:
+    def receive(self, senders: Senders, message: Vote | FetchPayload | BulkMessage) -> None:
         self._route(senders, message)
         if self.context.own:
             self._hear_self()
@@ -82,7 +82,7 @@ class CommonSubset:
 
     def awaited(self, observers: Set[int]) -> set[int]:
         """The proposers to wait for, if the model can move with their updates but not without."""
-        lacking = self.context.terms.needed - len(self._chosen) + len(self.empty)
+        lacking = self.context.config.needed - len(self._chosen) + len(self.empty)
         open_ = (self.undecided | self.lacking) - (observers & self.uncommitted)
         return open_ if 0 < lacking <= len(open_) else set()
 
@@ -98,13 +98,13 @@ class CommonSubset:
         """Those that have committed and are here."""
         return {node: blob for node, each in self._broadcasts.items() if (blob := each.payload)}
 
-    def restore(self, journal: Iterable[Vote | Estimate | Parcel]) -> None:
+    def restore(self, journal: Iterable[Vote | Estimate | BulkMessage]) -> None:
         """Stand by everything that was journalled before a crash."""
         for item in journal:
             proposer = item.proposer
-            if isinstance(item, Parcel) and proposer == self.context.me:
+            if isinstance(item, BulkMessage) and proposer == self.context.me:
                 self._sign(item.body, journalled=True)
-            elif isinstance(item, Parcel | Ready):
+            elif isinstance(item, BulkMessage | Ready):
                 self._broadcasts[proposer].restore(item)
             elif not isinstance(item, Echo):
                 self._agreements[proposer].restore(item)
@@ -118,7 +118,7 @@ class CommonSubset:
         own = self._broadcasts.get(self.context.me)
         holds_mine = own is not None and own.has_echoed(peer)
         for to, message in self.context.history:
-            if to is None or (to == peer and not (holds_mine and isinstance(message, Parcel))):
+            if to is None or (to == peer and not (holds_mine and isinstance(message, BulkMessage))):
                 self.context.answer(peer, message)
 
     def dismiss(self, peer: int) -> None:
@@ -132,7 +132,7 @@ class CommonSubset:
             if self.context.voting:
                 self.header = dispersal.header
                 if not journalled:
-                    self.context.keep(Parcel(Proposal(dispersal.header), payload))
+                    self.context.keep(BulkMessage(Proposal(dispersal.header), payload))
                 self._broadcasts[self.context.me].propose(dispersal)
 
         self.proposed = True
@@ -143,7 +143,7 @@ class CommonSubset:
         while self.context.own:
             self._route({self.context.me}, self.context.own.popleft())
 
-    def _route(self, senders: Senders, message: Vote | Want | Parcel) -> None:
+    def _route(self, senders: Senders, message: Vote | FetchPayload | BulkMessage) -> None:
         proposer = message.proposer
         if proposer not in self._broadcasts:
             self.context.blame_all(senders, Fault.MALFORMED)
@@ -152,7 +152,7 @@ class CommonSubset:
             self._agreements[proposer].on_term(senders, message.bit)
         elif type(message) is Ready:
             self._broadcasts[proposer].on_ready(senders, message.digest)
-        elif type(message) is Echo or type(message) is Parcel or type(message) is Want:
+        elif type(message) is Echo or type(message) is BulkMessage or type(message) is FetchPayload:
             self._broadcasts[proposer].receive(senders, message)
         else:
             self._agreements[proposer].on_ballot(senders, message)
@@ -173,7 +173,7 @@ class CommonSubset:
         if proposer in self.lacking and (payload := broadcast.payload):
             self.lacking.remove(proposer)
             self._chosen[proposer] = payload
-            if not self.context.terms.usable(payload):
+            if not self.context.config.usable(payload):
                 self.empty.add(proposer)
         if not (self.undecided or self.lacking or self._delivered):
             self._delivered = True

@@ -76,11 +76,11 @@ def check_proof(
     if certificate is None:
         proved = states == [genesis.state]
     else:
-        proved = bool(states) and certifies(genesis.roster, certificate, states[-1])
+        proved = bool(states) and certifies(genesis.membership, certificate, states[-1])
     if not proved or not is_chain(states):
         raise DamageError(
             f"the certificate in {source} does not hold: it needs the valid signatures of "
-            f"{genesis.quorums.one_honest} different members on the model's state"
+            f"{genesis.membership.quorums.one_honest} different members on the model's state"
         )
 
 

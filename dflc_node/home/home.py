@@ -68,13 +68,14 @@ class Home:
 
     @cached_property
     def index(self) -> int:
-        identity = self.keys.identity()
-        if identity not in self.genesis.members:
+        """This node's seat."""
+        public, members = self.keys.public(), self.genesis.document.members
+        if public not in members:
             raise DflcError(
                 f"the keys in {self.path} are no member's, so its {GENESIS} is another cluster's; "
                 "put back the one that this home was made with"
             )
-        return self.genesis.members.index(identity)
+        return members.index(public)
 
     def ledger(self) -> Ledger:
         return Ledger(self.path / disk.LEDGER, self.genesis.state)
@@ -114,10 +115,10 @@ class Home:
                 f"{self.path} is set to run {local.task!r}, but its cluster trains "
                 f"{self.genesis.start.task!r}; set `task` to that"
             )
-        if len(local.peers) != len(self.genesis.members):
+        if len(local.peers) != (nodes := self.genesis.membership.quorums.nodes):
             raise UsageError(
                 f"`peers` of {self.path} has {len(local.peers)} addresses for "
-                f"{len(self.genesis.members)} members; list every member, this one included"
+                f"{nodes} members; list every member, this one included"
             )
         return local
 

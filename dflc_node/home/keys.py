@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Self
 
 from dflc_node.consensus import coin
-from dflc_node.consensus.context import Member
+from dflc_node.consensus.context import LocalIdentity
 from dflc_node.errors import DflcError, check_format
-from dflc_node.ledger.genesis import Genesis, Identity
+from dflc_node.ledger.genesis import Genesis, Member
 from dflc_node.storage import files
 from dflc_node.wire.blobs import MakeBlob
 from dflc_node.wire.quorums import Quorums
@@ -37,7 +37,7 @@ class Keys:
             content = json.loads((folder / KEYS).read_bytes())
             check_format(folder / KEYS, content.pop("format"), FORMAT)
             keys = cls(**content, tls=(folder / TLS).read_text())
-            keys.identity()
+            keys.public()
         except (ValueError, KeyError, TypeError, AttributeError, RuntimeError):
             # Without the cause, which might quote a key.
             raise DflcError(
@@ -51,17 +51,17 @@ class Keys:
         del content["tls"]
         files.create(folder / KEYS, json.dumps(content).encode(), private=True)
 
-    def identity(self) -> Identity:
-        return Identity(
+    def public(self) -> Member:
+        return Member(
             key=KeyPair.of(bytes.fromhex(self.signing)).public.hex(),
             coin=coin.times_base(coin.to_int(bytes.fromhex(self.coin))).hex(),
             certificate=self.tls[self.tls.index("-----BEGIN CERTIFICATE") :],
         )
 
-    def member(self, genesis: Genesis, index: int, make_blob: MakeBlob) -> Member:
-        public = [bytes.fromhex(member.coin) for member in genesis.members]
-        return Member(
-            Signer(genesis.roster, index, bytes.fromhex(self.signing)),
+    def identity_in(self, genesis: Genesis, index: int, make_blob: MakeBlob) -> LocalIdentity:
+        public = [voter.coin for voter in genesis.membership.voters]
+        return LocalIdentity(
+            Signer(genesis.membership, index, bytes.fromhex(self.signing)),
             coin.Coin(genesis.digest, public, index, bytes.fromhex(self.coin)),
             make_blob,
         )

@@ -47,7 +47,7 @@ def describe(
     """The last three are None, or say what is wrong."""
     return {
         "node": home.index,
-        "nodes": home.genesis.quorums.nodes,
+        "nodes": home.genesis.membership.quorums.nodes,
         "task": home.genesis.start.task,
         "genesis": home.genesis.digest.hex(),
         "running": pid is not None,

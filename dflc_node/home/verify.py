@@ -53,10 +53,10 @@ def _walk(home: Home, ledger: Ledger) -> Iterator[Certificate]:
 
 def _check_signatures(genesis: Genesis, ledger: Ledger, certificates: list[Certificate]) -> None:
     for certificate in certificates:
-        if not genesis.roster.valid_certificate(certificate):
+        if not genesis.membership.valid_certificate(certificate):
             raise DamageError(
                 f"{ledger.path}: round {certificate.round} lacks the valid signatures of "
-                f"{genesis.quorums.one_honest} different members"
+                f"{genesis.membership.quorums.one_honest} different members"
             )
 
 

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from itertools import pairwise
 
 from dflc_node.ledger.state import State
+from dflc_node.wire.membership import Membership
 from dflc_node.wire.messages import Certificate
-from dflc_node.wire.signing import Roster
 
 RECENT = 3  # a node is never more than two states past its last final one
 
@@ -15,6 +15,6 @@ def is_chain(states: Iterable[State]) -> bool:
     return all((b.parent, b.round) == (a.digest, a.round + 1) for a, b in pairwise(states))
 
 
-def certifies(roster: Roster, certificate: Certificate, state: State) -> bool:
+def certifies(membership: Membership, certificate: Certificate, state: State) -> bool:
     names_it = (certificate.round, certificate.state) == (state.round, state.digest)
-    return names_it and roster.valid_certificate(certificate)
+    return names_it and membership.valid_certificate(certificate)

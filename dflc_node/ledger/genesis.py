@@ -11,8 +11,8 @@ from dflc_node.errors import DflcError, check_format
 from dflc_node.ledger.settings import Agreed, Section
 from dflc_node.ledger.state import State
 from dflc_node.wire.blobs import tagged_hash
+from dflc_node.wire.membership import Membership, Voter
 from dflc_node.wire.quorums import MAX_NODES
-from dflc_node.wire.signing import Roster
 
 if TYPE_CHECKING:
     from dflc_node.aggregation.layout import Layout
@@ -21,12 +21,15 @@ FORMAT = 1
 Hex32 = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
 
 
-class Identity(Section):
+class Member(Section):
     """One member's public keys."""
 
     key: Hex32  # for signatures
     coin: Hex32
     certificate: str  # for TLS, in PEM
+
+    def as_voter(self, id: int) -> Voter:
+        return Voter(id, bytes.fromhex(self.key), bytes.fromhex(self.coin), self.certificate)
 
 
 class Origin(Section):
@@ -37,7 +40,7 @@ class Origin(Section):
     state: Hex32
 
 
-class Start(Section):
+class TrainingSpec(Section):
     """What is to be trained, and how. It says nothing of who trains it."""
 
     task: str
@@ -72,13 +75,13 @@ class Start(Section):
         return Layout(self.parameters, self.buffers)
 
 
-class Charter(Section):
+class GenesisDocument(Section):
     """The content of genesis.json."""
 
     format: int = FORMAT
-    members: tuple[Identity, ...] = Field(min_length=1, max_length=MAX_NODES)
+    members: tuple[Member, ...] = Field(min_length=1, max_length=MAX_NODES)
     transcript: Hex32 | None = None  # of the key ceremony, if there was one
-    start: Start
+    start: TrainingSpec
 
 
 def endorsed_bytes(digest: str) -> bytes:
@@ -92,7 +95,7 @@ class Genesis:
             content = json.loads(text)
             check_format(source, content["format"], FORMAT)
             endorsements = [bytes.fromhex(text) for text in content.pop("endorsements")]
-            self.charter = Charter.model_validate(content)
+            self.document = GenesisDocument.model_validate(content)
         except (ValueError, KeyError, TypeError) as error:
             cause = error.errors()[0]["msg"] if isinstance(error, ValidationError) else error
             raise DflcError(
@@ -101,22 +104,22 @@ class Genesis:
         self.text = text
         # Of the content as written, so that neither layout nor later defaults can change it.
         self.digest = tagged_hash(b"genesis", json.dumps(content, sort_keys=True).encode())
-        self.members = self.charter.members
-        self.start = self.charter.start
+        self.start = self.document.start
         self.settings = self.start.settings
-        self.roster = Roster(self.digest, [bytes.fromhex(member.key) for member in self.members])
-        self.quorums = self.roster.quorums
+        voters = [member.as_voter(id) for id, member in enumerate(self.document.members)]
+        self.membership = Membership(self.digest, voters)
+        nodes = self.membership.quorums.nodes
         signed = endorsed_bytes(self.digest.hex())
         if endorsements and not (
-            len(endorsements) == self.quorums.nodes
-            and all(self.roster.signed(i, s, signed) for i, s in enumerate(endorsements))
+            len(endorsements) == nodes
+            and all(self.membership.signed(i, s, signed) for i, s in enumerate(endorsements))
         ):
             raise DflcError(f"{source} is not what its members signed; get it from one of them")
 
     @classmethod
-    def of(cls, charter: Charter, endorsements: tuple[str, ...] = ()) -> Self:
+    def of(cls, document: GenesisDocument, endorsements: tuple[str, ...] = ()) -> Self:
         """`endorsements` are the members' signatures of the digest, after a key ceremony."""
-        content = charter.model_dump(mode="json") | {"endorsements": endorsements}
+        content = document.model_dump(mode="json") | {"endorsements": endorsements}
         return cls(json.dumps(content, indent=1).encode() + b"\n")
 
     @property
@@ -125,4 +128,4 @@ class Genesis:
 
     @cached_property
     def state(self) -> State:
-        return State.first(self.digest, bytes.fromhex(self.start.model), self.quorums.nodes)
+        return State.first(self.digest, bytes.fromhex(self.start.model), len(self.membership.seats))

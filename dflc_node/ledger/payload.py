@@ -49,10 +49,12 @@ class Payloads:
     """The payload format of one cluster."""
 
     def __init__(self, genesis: Genesis) -> None:
-        self._roster = genesis.roster
+        self._membership = genesis.membership
         self._layout = layout = genesis.layout
         self.codec = Codec(layout, genesis.settings.codec)
-        self._trailer_limit = 32 + genesis.quorums.faulty * _PROOF_BYTES + 5 * len(layout.buffers)
+        self._trailer_limit = (
+            32 + genesis.membership.quorums.faulty * _PROOF_BYTES + 5 * len(layout.buffers)
+        )
         self.limit = self.codec.nbytes + layout.buffer_bytes + self._trailer_limit + 4
 
     def write(
@@ -80,7 +82,7 @@ class Payloads:
         self, delay: int, proofs: tuple[Proof, ...], buffers: tuple[int, ...] = ()
     ) -> bytes:
         """On its own, this is an empty update."""
-        carried = proofs[: self._roster.quorums.faulty]
+        carried = proofs[: self._membership.quorums.faulty]
         return Trailer(FORMAT, min(delay, MAX_DELAY), carried, buffers).framed()
 
     def read(self, blob: Blob) -> Payload:
@@ -106,8 +108,8 @@ class Payloads:
             or not all(map(_is_sound, buffers.values()))
         ):
             return Fault.BAD_PAYLOAD
-        if len(trailer.proofs) > self._roster.quorums.faulty or not all(
-            map(self._roster.valid_proof, trailer.proofs)
+        if len(trailer.proofs) > self._membership.quorums.faulty or not all(
+            map(self._membership.valid_proof, trailer.proofs)
         ):
             return Fault.FALSE_ACCUSATION
         return None

@@ -8,14 +8,14 @@ import msgspec
 from dflc_node.aggregation.reasons import Reason, label
 from dflc_node.wire.blobs import Blob, tagged_hash
 from dflc_node.wire.frames import encode
-from dflc_node.wire.messages import Count, Digest, Node, Proof, Record
+from dflc_node.wire.messages import Count, Digest, Proof, Record, Seat
 
 
 class State(Record, frozen=True, dict=True, gc=True, tag=31):
     round: Count
     parent: Digest  # the last state's digest; in round 0, the genesis's
     model: Digest
-    subset: tuple[tuple[Node, Digest], ...]  # each proposer, with its payload
+    subset: tuple[tuple[Seat, Digest], ...]  # each proposer, with its payload
     weights: tuple[float, ...]
     trust: tuple[float, ...]
     reasons: tuple[Count, ...]  # for each node, the Reason flags for a low weight

@@ -1,4 +1,4 @@
-"""state[r] = step(state[r - 1], the agreed payloads of round r): a pure function."""
+"""state[r] = apply(state[r - 1], the agreed payloads of round r): a pure function."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import fields
@@ -12,7 +12,7 @@ from dflc_node.aggregation.layout import Float32s, raw
 from dflc_node.aggregation.reasons import Reason
 from dflc_node.aggregation.rule import Updates, Verdict
 from dflc_node.aggregation.rules import RULES
-from dflc_node.consensus.context import Terms
+from dflc_node.consensus.context import RoundConfig
 from dflc_node.errors import DflcError
 from dflc_node.ledger.genesis import Genesis
 from dflc_node.ledger.payload import Payload, Payloads
@@ -39,7 +39,8 @@ class Transition:
         self.payloads = Payloads(genesis)
         self._codec = Codec(genesis.layout, genesis.settings.codec, pause)
         self._layout = genesis.layout
-        self._quorums = genesis.quorums
+        self._membership = genesis.membership
+        self._quorums = genesis.membership.quorums
         self._rank = genesis.settings.grace.rank
         self._make_blob = make_blob
         rule = RULES[genesis.settings.aggregation]
@@ -47,12 +48,14 @@ class Transition:
         self._rule = rule(self._quorums.nodes, self._quorums.faulty, **tuning)
         self.history_bytes = self._codec.nbytes + self._rule.start().nbytes
 
-    def terms(self, parent: State) -> Terms:
+    def config(self, parent: State) -> RoundConfig:
         checks = self.payloads.check, self.payloads.holds_update
         needed = self._quorums.updates_needed(len(parent.proofs))
-        return Terms(parent.round + 1, parent.digest, parent.excluded, *checks, needed)
+        return RoundConfig(
+            self._membership, parent.round + 1, parent.digest, parent.excluded, *checks, needed
+        )
 
-    def step(self, before: Snapshot, agreed: Mapping[int, Blob]) -> Snapshot:
+    def apply(self, before: Snapshot, agreed: Mapping[int, Blob]) -> Snapshot:
         parent, nodes = before.state, range(self._quorums.nodes)
         payloads = {node: self.payloads.read(agreed[node]) for node in sorted(agreed)}
         proofs = self._proofs(parent, payloads)
@@ -101,7 +104,7 @@ class Transition:
         return proofs
 
     def _delay(self, payloads: Mapping[int, Payload]) -> int:
-        """F estimates lie on either side of the one chosen, so liars cannot move it far."""
+        """F estimates lie on either side of the one chosen, so attackers cannot move it far."""
         estimates = sorted(payload.trailer.delay for payload in payloads.values())
         highest = len(estimates) - self._quorums.faulty
         return estimates[min(max(self._rank or highest, self._quorums.one_honest), highest) - 1]

@@ -15,7 +15,7 @@ from dflc_node.home.folders import new_folder
 from dflc_node.home.home import BASE, GENESIS, Home
 from dflc_node.home.keys import deal
 from dflc_node.home.settings import Local, Tree
-from dflc_node.ledger.genesis import Charter, Genesis, Origin, Start
+from dflc_node.ledger.genesis import Genesis, GenesisDocument, Origin, TrainingSpec
 from dflc_node.ledger.settings import Agreed
 from dflc_node.membership.prometheus import write_configuration
 from dflc_node.network.addresses import Address
@@ -73,7 +73,7 @@ class Plan(NamedTuple):
         settings.task_options(self.task, "site", checked[0].site)
         return checked
 
-    def start(self, nodes: int, make_blob: MakeBlob) -> tuple[Start, Blob, Blob | None]:
+    def start(self, nodes: int, make_blob: MakeBlob) -> tuple[TrainingSpec, Blob, Blob | None]:
         """The first model and its frozen base: those of the source, or else the task's."""
         origin = None
         if self.source:
@@ -91,7 +91,7 @@ class Plan(NamedTuple):
             model, frozen = make_blob(layout.pack(task.initial)), aligned(task.structure.frozen)
             base = make_blob(raw(task.initial(t.name)) for t in frozen) if frozen else None
         own = Source.parse(self.task)
-        start = Start(
+        start = TrainingSpec(
             task=own.within(Path()) if own else self.task,
             settings=self.agreed,
             model=model.digest.hex(),
@@ -157,7 +157,7 @@ def found(folder: Path, plan: Plan, addresses: Sequence[Address]) -> Genesis:
     with new_folder(folder) as draft:
         start, model, base = plan.start(len(addresses), BlobStore(draft).make)
         dealt = deal(len(addresses))
-        genesis = Genesis.of(Charter(members=tuple(k.identity() for k in dealt), start=start))
+        genesis = Genesis.of(GenesisDocument(members=tuple(k.public() for k in dealt), start=start))
         files.create(draft / GENESIS, genesis.text)
         write_configuration(draft, everyone)
         for index, (keys, local) in enumerate(zip(dealt, everyone, strict=True)):

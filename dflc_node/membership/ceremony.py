@@ -22,16 +22,16 @@ from dflc_node.home.folders import check_empty, claimed, drafted, new_folder
 from dflc_node.home.home import BASE, PRIVATE, SETTINGS, Home
 from dflc_node.home.keys import Keys
 from dflc_node.home.settings import Tree, local_only
-from dflc_node.ledger.genesis import Charter, Genesis, Identity
+from dflc_node.ledger.genesis import Genesis, GenesisDocument, Member
 from dflc_node.membership.bootstrap import Plan, check_ports, move_blob
 from dflc_node.membership.transcript import (
     MODEL,
+    CeremonyPlan,
     Commitment,
     Endorsement,
-    Exchange,
-    Proposal,
     Reveal,
     Secrets,
+    Transcript,
     cheated,
     hash_of,
 )
@@ -48,13 +48,15 @@ def propose(folder: Path, plan: Plan, addresses: Sequence[Address]) -> None:
     with new_folder(folder) as draft:
         start, model, base = plan.start(len(addresses), BlobStore(draft).make)
         peers = tuple(map(str, addresses))
-        Exchange(draft).publish(Proposal(nonce=secrets.token_hex(16), peers=peers, start=start))
+        Transcript(draft).publish(
+            CeremonyPlan(nonce=secrets.token_hex(16), peers=peers, start=start)
+        )
         move_blob(model, draft / MODEL)
         if base:
             move_blob(base, draft / BASE)
 
 
-def commit(home: Path, exchange: Exchange, index: int, source: Home | None) -> Path:
+def commit(home: Path, exchange: Transcript, index: int, source: Home | None) -> Path:
     proposal = exchange.proposal()
     with claimed(home):
         if not Secrets.exist(home):
@@ -79,7 +81,7 @@ def commit(home: Path, exchange: Exchange, index: int, source: Home | None) -> P
     return exchange.publish(_commitment(own), own)
 
 
-def reveal(home: Path, exchange: Exchange) -> Path:
+def reveal(home: Path, exchange: Transcript) -> Path:
     own = Secrets.read(home)
     if own.reveal is None:
         commitments = exchange.gather(Commitment, own)
@@ -99,25 +101,25 @@ def reveal(home: Path, exchange: Exchange) -> Path:
     return exchange.publish(own.reveal, own)
 
 
-def endorse(home: Path, exchange: Exchange) -> Path:
+def endorse(home: Path, exchange: Transcript) -> Path:
     own = Secrets.read(home)
-    genesis = Genesis.of(_charter(own, exchange)[0])
+    genesis = Genesis.of(_document(own, exchange)[0])
     endorsement = Endorsement(node=own.index, genesis=genesis.digest.hex())
     return exchange.publish(endorsement, own)
 
 
-def finish(home: Path, exchange: Exchange, assignments: Sequence[str]) -> Genesis:
+def finish(home: Path, exchange: Transcript, assignments: Sequence[str]) -> Genesis:
     own = Secrets.read(home)
-    charter, share = _charter(own, exchange)
-    digest = Genesis.of(charter).digest.hex()
+    document, share = _document(own, exchange)
+    digest = Genesis.of(document).digest.hex()
     endorsements = exchange.gather(Endorsement, own)
     for endorsement in endorsements:
         if endorsement.genesis != digest:
             raise cheated(endorsement.node, "signed another genesis than the files here give")
-    genesis = Genesis.of(charter, tuple(endorsement.signature for endorsement in endorsements))
+    genesis = Genesis.of(document, tuple(endorsement.signature for endorsement in endorsements))
 
     chosen = local_only(assignments)
-    plan = Plan(_own_task(charter.start.task, chosen), charter.start.settings, chosen, None)
+    plan = Plan(_own_task(document.start.task, chosen), document.start.settings, chosen, None)
     local = plan.locals([Address.parse(peer) for peer in own.proposal.peers])[own.index]
     model, base = exchange.model(own.proposal)
     keys = replace(own.keys, coin=coin.to_bytes(share).hex())
@@ -147,7 +149,7 @@ def _promise(node: int, points: Sequence[str]) -> str:
 
 
 def _commitment(own: Secrets) -> Commitment:
-    identity = own.keys.identity()
+    identity = own.keys.public()
     return Commitment(
         node=own.index,
         key=identity.key,
@@ -157,7 +159,7 @@ def _commitment(own: Secrets) -> Commitment:
     )
 
 
-def _check_origin(proposal: Proposal, source: Home) -> None:
+def _check_origin(proposal: CeremonyPlan, source: Home) -> None:
     origin, ledger = proposal.start.origin, source.ledger()
     if origin and origin.genesis == source.genesis.digest.hex() and origin.round <= ledger.final:
         state = ledger.state(origin.round)
@@ -187,7 +189,7 @@ def _check_commitments(own: Secrets, commitments: Sequence[Commitment]) -> None:
                 raise cheated(theirs.node, f"has node{first}'s key{doubt}")
 
 
-def _charter(own: Secrets, exchange: Exchange) -> tuple[Charter, int]:
+def _document(own: Secrets, exchange: Transcript) -> tuple[GenesisDocument, int]:
     """Check every reveal. Return the genesis's content, and this member's share of the coin."""
     if own.reveal is None:
         raise UsageError("this member has not revealed yet; run `dflc ceremony reveal` first")
@@ -197,11 +199,11 @@ def _charter(own: Secrets, exchange: Exchange) -> tuple[Charter, int]:
     columns = zip(*(theirs.points for theirs in reveals), strict=True)
     joint = [coin.add([bytes.fromhex(point) for point in column]) for column in columns]
     members = tuple(
-        Identity(key=c.key, coin=_evaluate(joint, c.node).hex(), certificate=c.certificate)
+        Member(key=c.key, coin=_evaluate(joint, c.node).hex(), certificate=c.certificate)
         for c in own.commitments
     )
     transcript = hash_of(json.dumps([hash_of(file) for file in (own.proposal, *reveals)]))
-    return Charter(members=members, transcript=transcript, start=own.proposal.start), share
+    return GenesisDocument(members=members, transcript=transcript, start=own.proposal.start), share
 
 
 def _checked_share(own: Secrets, theirs: Reveal) -> int:

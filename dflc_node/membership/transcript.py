@@ -10,13 +10,14 @@ from dflc_node.errors import DflcError, UsageError, check_format
 from dflc_node.home.home import BASE
 from dflc_node.home.keys import Keys
 from dflc_node.home.settings import Place
-from dflc_node.ledger.genesis import Hex32, Start, endorsed_bytes
+from dflc_node.ledger.genesis import Hex32, TrainingSpec, endorsed_bytes
 from dflc_node.ledger.settings import Section
 from dflc_node.storage import files
 from dflc_node.storage.blobs import read_blob
 from dflc_node.wire.blobs import Blob, tagged_hash
+from dflc_node.wire.membership import Membership, Voter
 from dflc_node.wire.quorums import MAX_NODES
-from dflc_node.wire.signing import KeyPair, Roster
+from dflc_node.wire.signing import KeyPair
 
 FORMAT = 1
 PLAN, MODEL, SECRETS = "plan.json", "model.bin", "ceremony-secrets.json"
@@ -32,10 +33,10 @@ class _File(Section):
         return cls.model_validate(content)
 
 
-class Proposal(_File):
+class CeremonyPlan(_File):
     nonce: str  # so that no file of an earlier ceremony can be replayed in this one
     peers: tuple[Place, ...] = Field(min_length=1, max_length=MAX_NODES)
-    start: Start
+    start: TrainingSpec
 
 
 class _Signed(_File):
@@ -46,7 +47,7 @@ class _Signed(_File):
     def unsigned(self) -> Self:
         return self.model_copy(update={"signature": ""})
 
-    def signed_bytes(self, proposal: Proposal) -> bytes:
+    def signed_bytes(self, proposal: CeremonyPlan) -> bytes:
         return f"dflc/ceremony {self.step} {hash_of(proposal)} {hash_of(self.unsigned())}".encode()
 
 
@@ -69,7 +70,7 @@ class Endorsement(_Signed):
     step = "sign"
     genesis: Hex32
 
-    def signed_bytes(self, proposal: Proposal) -> bytes:
+    def signed_bytes(self, proposal: CeremonyPlan) -> bytes:
         """The genesis alone, so that anyone who has that can check it."""
         return endorsed_bytes(self.genesis)
 
@@ -78,7 +79,7 @@ class Secrets(_File):
     """What a member keeps between steps, in the folder that becomes its home."""
 
     index: int
-    proposal: Proposal
+    proposal: CeremonyPlan
     keys: Keys
     box: str = Field(repr=False)
     polynomial: tuple[int, ...] = Field(repr=False)
@@ -109,15 +110,15 @@ class Secrets(_File):
 S = TypeVar("S", bound=_Signed)
 
 
-class Exchange:
+class Transcript:
     """A folder with every public file that this member has made or been sent."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
 
-    def proposal(self) -> Proposal:
+    def proposal(self) -> CeremonyPlan:
         try:
-            return Proposal.parse(self.folder / PLAN)
+            return CeremonyPlan.parse(self.folder / PLAN)
         except FileNotFoundError:
             raise UsageError(
                 f"{self.folder} has no {PLAN}; get it from whoever ran `dflc ceremony plan`"
@@ -125,7 +126,7 @@ class Exchange:
         except ValueError as error:
             raise DflcError(f"{self.folder / PLAN} is damaged; get it again") from error
 
-    def model(self, proposal: Proposal) -> tuple[Blob, Blob | None]:
+    def model(self, proposal: CeremonyPlan) -> tuple[Blob, Blob | None]:
         """The first model, and its frozen base."""
         start = proposal.start
         model = read_blob(self.folder / MODEL, bytes.fromhex(start.model))
@@ -135,7 +136,7 @@ class Exchange:
             raise DflcError(f"{self.folder / MODEL} does not fit the plan's tensors; plan anew")
         return model, base
 
-    def publish(self, file: Proposal | _Signed, own: Secrets | None = None) -> Path:
+    def publish(self, file: CeremonyPlan | _Signed, own: Secrets | None = None) -> Path:
         path = self.folder / PLAN
         if isinstance(file, _Signed) and own:
             key = KeyPair.of(bytes.fromhex(own.keys.signing))
@@ -167,7 +168,9 @@ class Exchange:
             raise cheated(node, f"sent a malformed {path.name}") from None
         key = file.key if isinstance(file, Commitment) else own.commitments[node].key
         signature, signed = bytes.fromhex(file.signature), file.signed_bytes(own.proposal)
-        if file.node != node or not Roster(b"", [bytes.fromhex(key)]).signed(0, signature, signed):
+        if file.node != node or not Membership(b"", [Voter(node, bytes.fromhex(key))]).signed(
+            0, signature, signed
+        ):
             raise cheated(node, f"did not sign {path.name} as it is here, or did for another plan")
         return file
 

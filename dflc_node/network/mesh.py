@@ -19,11 +19,11 @@ from dflc_node.network.connection import Connection
 from dflc_node.network.greeting import Greeter, RefusedError
 from dflc_node.network.session import Account, Listener, Pair, Session, Traffic
 from dflc_node.network.tls import Pins
-from dflc_node.network.token_bucket import Budget
+from dflc_node.network.token_bucket import TokenBucket
 from dflc_node.network.waits import at_most
 from dflc_node.wire import frames
 from dflc_node.wire.faults import FaultError
-from dflc_node.wire.messages import Channel, Message, Note, Parcel
+from dflc_node.wire.messages import BulkMessage, Channel, ControlMessage, Message
 from dflc_node.wire.quorums import Quorums
 
 log = logging.getLogger(__name__)
@@ -41,9 +41,9 @@ class _Peer:
         bulk = 4 * payload_limit + 2**16
         burst = 4 * bulk + (nodes + 6) * payload_limit + 2**20  # with a checkpoint that came late
         self.account = Account(
-            notes=Budget(2000 + 300 * nodes, per_second=1000, per_round=100 * nodes),
-            bulk=Budget(burst, per_second=max(payload_limit, 2**20), per_round=bulk),
-            sessions=Budget(5, per_second=1),
+            messages=TokenBucket(2000 + 300 * nodes, per_second=1000, per_round=100 * nodes),
+            bulk=TokenBucket(burst, per_second=max(payload_limit, 2**20), per_round=bulk),
+            sessions=TokenBucket(5, per_second=1),
         )
         self.wake = asyncio.Event()
         self.tried = False  # a dial has failed
@@ -62,7 +62,7 @@ class Mesh:
         payload_limit: int,
         patience: float,
         load: float,
-        framing: Callable[[Sequence[Note]], bytes] = frames.batch,
+        framing: Callable[[Sequence[ControlMessage]], bytes] = frames.batch,
     ) -> None:
         """`load` is the number of peers, times the members that share each of this host's cores."""
         self._me = me
@@ -77,7 +77,9 @@ class Mesh:
         self._peers = {i: _Peer(nodes, payload_limit) for i in range(nodes) if i != me}
         self._greeting: dict[asyncio.Task[None], None] = {}  # oldest first
         self.sessions: dict[int, Session] = {}
-        self._notes: list[tuple[Collection[int], Note]] = []  # until the event loop comes round
+        self._messages: list[
+            tuple[Collection[int], ControlMessage]
+        ] = []  # until the event loop comes round
         self._beat = max(nodes / BEATS, 1)
         self._greeter = Greeter(genesis, Quorums.of(nodes), self._beat)
         # Strangers must never take the descriptors that the node needs for its files.
@@ -94,27 +96,27 @@ class Mesh:
 
     def send(self, peers: Collection[int], message: Message) -> None:
         """What is sent to a peer that is not connected is lost, and sent again on reconnecting."""
-        if type(message) is Parcel:
+        if type(message) is BulkMessage:
             for peer in self.sessions.keys() & peers:
                 self.sessions[peer].queue(message)
         else:
-            if not self._notes:
-                asyncio.get_running_loop().call_soon(self._write_notes)
-            self._notes.append((peers, message))
+            if not self._messages:
+                asyncio.get_running_loop().call_soon(self._write_control)
+            self._messages.append((peers, message))
 
-    def _write_notes(self) -> None:
-        """Most peers get the same notes, and those are encoded once."""
-        runs: list[list[Note]] = []
+    def _write_control(self) -> None:
+        """Most peers get the same messages, and those are encoded once."""
+        runs: list[list[ControlMessage]] = []
         due = defaultdict[int, list[int]](list)
-        for peers, run in groupby(self._notes, itemgetter(0)):
+        for peers, run in groupby(self._messages, itemgetter(0)):
             for peer in peers:
                 due[peer].append(len(runs))
-            runs.append([note for _, note in run])
-        self._notes.clear()
+            runs.append([message for _, message in run])
+        self._messages.clear()
         framed: dict[tuple[int, ...], bytes] = {}
         for peer in self.sessions.keys() & due.keys():
             if (key := tuple(due[peer])) not in framed:
-                framed[key] = self._framing([note for i in key for note in runs[i]])
+                framed[key] = self._framing([message for i in key for message in runs[i]])
             self.sessions[peer].write(framed[key])
 
     def descriptors(self) -> list[int]:
@@ -125,14 +127,14 @@ class Mesh:
 
     def next_round(self, oldest_live: int) -> None:
         for peer in self._peers.values():
-            peer.account.notes.next_round()
+            peer.account.messages.next_round()
             peer.account.bulk.next_round()
         for session in self.sessions.values():
             session.retire(oldest_live)
 
     async def finish(self) -> None:
         """Give the last votes a moment to leave."""
-        self._write_notes()
+        self._write_control()
         closing = [session.votes.finish() for session in self.sessions.values()]
         await at_most(1, asyncio.gather(*closing, return_exceptions=True))
 
@@ -140,7 +142,7 @@ class Mesh:
         peer = self._peers[index]
         while True:
             pair = await self._connect(index)
-            self._write_notes()  # those for the last session must not open this one
+            self._write_control()  # those for the last session must not open this one
             session = self.sessions[index] = Session(
                 index, pair, peer.account, listener, self.traffic
             )

@@ -3,7 +3,7 @@
 from time import monotonic
 
 
-class Budget:
+class TokenBucket:
     """A token bucket that fills with time, and with each round that the node finishes."""
 
     def __init__(self, capacity: float, per_second: float, per_round: float = 0) -> None:

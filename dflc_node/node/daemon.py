@@ -29,14 +29,14 @@ from dflc_node.node.driver.requests import Requests
 from dflc_node.node.driver.state_sync import StateSync
 from dflc_node.node.driver.sync_server import SyncServer
 from dflc_node.node.events import Events, Final, Finished, Stored
-from dflc_node.node.hooks import Conduct
+from dflc_node.node.hooks import FaultHooks
 from dflc_node.node.progress import Progress
-from dflc_node.node.rounds.deadlines import Waiting
+from dflc_node.node.rounds.deadlines import Deadlines
 from dflc_node.node.rounds.runner import TaskRunner
 from dflc_node.node.rounds.timers import Timers
 from dflc_node.node.rounds.trainer import Trainer
 from dflc_node.node.status import WAY_OUT, NodeStatus, dead_end, starvation, waiting_for
-from dflc_node.node.telemetry.handlers import Front
+from dflc_node.node.telemetry.handlers import Handlers
 from dflc_node.node.telemetry.http import Server
 from dflc_node.node.telemetry.metrics import Metrics
 from dflc_node.node.telemetry.narrator import Narrator
@@ -68,58 +68,68 @@ class Node:
         local: Local,
         disk: Disk,
         runner: TaskRunner,
-        conduct: Conduct,
+        hooks: FaultHooks,
         orders: Orders,
     ) -> None:
         genesis, me, agreed = home.genesis, home.index, home.genesis.settings
         self._genesis, self._me, self._local, self._disk = genesis, me, local, disk
-        self._conduct = conduct
+        self._hooks = hooks
         self._last_round = orders.rounds or math.inf
-        self._peers = set(range(genesis.quorums.nodes)) - {me}
+        self._peers = set(range(genesis.membership.quorums.nodes)) - {me}
         self.events = events = Events()
         self._executor = executor = Executor(agreed.ordering, disk_in_memory=disk.syncer.in_memory)
 
         transition = Transition(genesis, disk.blobs.make, disk.blobs.unmap)
-        payloads, member = transition.payloads, home.keys.member(genesis, me, disk.blobs.make)
+        payloads, identity = (
+            transition.payloads,
+            home.keys.identity_in(genesis, me, disk.blobs.make),
+        )
         stored, broadcast = (
             disk.stored._replace(recover=orders.recover),
             BROADCASTS[agreed.broadcast],
         )
-        self._replica = Replica(member, broadcast, transition.terms, stored, self._last_round)
+        self._replica = Replica(identity, broadcast, transition.config, stored, self._last_round)
         stored.journal.clear()  # or its payloads would stay mapped for good
 
         load = len(self._peers) * orders.crowding
-        pins = Pins([m.certificate for m in genesis.members], home.path / TLS)
+        pins = Pins([voter.certificate for voter in genesis.membership.voters], home.path / TLS)
         addresses, patience = [Address.parse(peer) for peer in local.peers], local.peer_timeout
         self.mesh = mesh = Mesh(
             me, addresses, pins, genesis.digest, payloads.limit, patience, load, framed_in_waves
         )
-        send = conduct.outbox(genesis, member, payloads, self._replica, mesh)
+        send = hooks.outbox(genesis, identity, payloads, self._replica, mesh)
         events.on(Entered, lambda event: mesh.next_round(oldest_live=event.round - 1))
 
-        world = World(disk, send, executor, partial(_aggregate, transition, disk), conduct.heard)
+        world = World(disk, send, executor, partial(_aggregate, transition, disk), hooks.heard)
         self._driver = driver = Driver(self._replica, world, events, agreed.ordering, load)
         requests, limits = Requests(send, events), length_limits(genesis, payloads.limit)
         self._links = Links(driver, requests, disk.blobs, executor, events, limits)
         self._sync = StateSync(
-            driver, disk, requests, executor, events, genesis.roster, mesh.sessions, self._finishing
+            driver,
+            disk,
+            requests,
+            executor,
+            events,
+            genesis.membership,
+            mesh.sessions,
+            self._finishing,
         )
         self._sync_server = SyncServer(genesis, disk, send, mesh.sessions, executor, events)
 
         self._progress = Progress(home.path, me, disk.ledger, executor, events)
-        self._waiting = Waiting(agreed, me, monotonic())
-        Timers(driver, self._waiting, executor, events, self._links.receiving)
+        self._deadlines = Deadlines(agreed, me, monotonic())
+        Timers(driver, self._deadlines, executor, events, self._links.receiving)
         self._round_log = RoundLog(
             home.path / ROUNDS, disk.ledger, disk.known_final, executor, events
         )
         self._trainer = Trainer(
-            genesis, me, driver, runner, conduct, self._waiting, events, disk.blobs.make
+            genesis, me, driver, runner, hooks, self._deadlines, events, disk.blobs.make
         )
 
         self._narrator = Narrator(self.status, events)
         metrics = Metrics(self.status, agreed.aggregation, events)
-        front = Front(home, self.status, metrics.registry, runner.task)
-        self._server = Server(front.services(), open_api=local.http.open)
+        handlers = Handlers(home, self.status, metrics.registry, runner.task)
+        self._server = Server(handlers.services(), open_api=local.http.open)
 
     async def run(self, peers: Sequence[socket.socket], web: Sequence[socket.socket]) -> None:
         """Return once the last round is final and the peers have had their chance to get it."""
@@ -133,7 +143,7 @@ class Node:
                     self._trainer.run(),
                     self._server.run(web),
                     self._narrator.run(),
-                    self._conduct.run(),
+                    self._hooks.run(),
                     self._start(),
                     self._watch(),
                 ):
@@ -158,11 +168,11 @@ class Node:
 
     def status(self) -> NodeStatus:
         replica, progress, mesh, now = self._replica, self._progress, self.mesh, monotonic()
-        round_age, observing = now - self._waiting.began, replica.recovery.observing or 0
+        round_age, observing = now - self._deadlines.began, replica.recovery.observing or 0
         missed = replica.awaited() - mesh.sessions.keys() - {self._me}
-        long = round_age > _LONG + 5 * self._waiting.delay
+        long = round_age > _LONG + 5 * self._deadlines.delay
         return NodeStatus(
-            quorums=self._genesis.quorums,
+            quorums=self._genesis.membership.quorums,
             me=self._me,
             final=progress.final,
             certificate=progress.certificate,
@@ -171,12 +181,12 @@ class Node:
             idle=progress.idle,
             round=replica.state.round + 1,
             round_age=round_age,
-            delay=self._waiting.delay,
+            delay=self._deadlines.delay,
             behind=max(replica.finality.certified_round - replica.state.round, 0),
             connected=frozenset(mesh.sessions),
             recovering=replica.recovery.doubted or observing > replica.state.round,
             finished=self.finished,
-            waiting_for=waiting_for(replica, self._genesis.quorums),
+            waiting_for=waiting_for(replica, self._genesis.membership.quorums),
             starved=starvation(replica) if missed or long else None,
             frozen=progress.frozen,
             failing=progress.health.failing,
@@ -233,7 +243,7 @@ class Node:
             return f"{self._disk.lack}{peers}. Nothing was deleted. {WAY_OUT}"
         if self._disk.lack or self.finished:
             return None
-        return dead_end(self._replica, self._genesis.quorums)
+        return dead_end(self._replica, self._genesis.membership.quorums)
 
     async def _finish(self) -> None:
         await _when(lambda: self.finished, self.events)
@@ -245,7 +255,7 @@ class Node:
             lambda: all(
                 finals.get(p, 0) >= self._last_round and statuses[p].round for p in self._peers
             ),
-            self._local.linger + 2 * self._waiting.delay,
+            self._local.linger + 2 * self._deadlines.delay,
         )
         await until(lambda: self._driver.outbox.idle, _SURE)
         await self.mesh.finish()
@@ -257,7 +267,7 @@ class Node:
 def _aggregate(
     transition: Transition, disk: Disk, before: Snapshot, payloads: Mapping[int, Blob]
 ) -> Snapshot:
-    after = transition.step(before, payloads)
+    after = transition.apply(before, payloads)
     disk.blobs.keep_ahead(after.blobs.values())
     return after
 

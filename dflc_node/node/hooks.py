@@ -1,7 +1,7 @@
 """The seams at which a node can be made to misbehave. An honest node passes all through."""
 
 from dflc_node.aggregation.layout import Float32s
-from dflc_node.consensus.context import Member
+from dflc_node.consensus.context import LocalIdentity
 from dflc_node.home.home import Home
 from dflc_node.ledger.genesis import Genesis
 from dflc_node.ledger.payload import Payloads
@@ -14,12 +14,17 @@ from dflc_node.wire.blobs import Blob
 from dflc_node.wire.messages import Message
 
 
-class Conduct:
+class FaultHooks:
     def starting(self, home: Home, next_round: int) -> None:
         """The home is this process's from now on."""
 
     def outbox(
-        self, genesis: Genesis, member: Member, payloads: Payloads, replica: Replica, mesh: Mesh
+        self,
+        genesis: Genesis,
+        identity: LocalIdentity,
+        payloads: Payloads,
+        replica: Replica,
+        mesh: Mesh,
     ) -> Send:
         """Called once. What it returns gets every message that leaves the node."""
         return mesh.send

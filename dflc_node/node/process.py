@@ -22,7 +22,7 @@ from dflc_node.home.settings import Local
 from dflc_node.network.addresses import Address, bind
 from dflc_node.node.daemon import Node, Orders
 from dflc_node.node.events import Finished
-from dflc_node.node.hooks import Conduct
+from dflc_node.node.hooks import FaultHooks
 from dflc_node.node.host import share_cores
 from dflc_node.node.rounds.forks import detach_forks
 from dflc_node.node.rounds.runner import TaskRunner
@@ -36,19 +36,19 @@ STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 def run_node(
-    home: Home, local: Local, conduct: Conduct, orders: Orders, *, supervised: bool = False
+    home: Home, local: Local, hooks: FaultHooks, orders: Orders, *, supervised: bool = False
 ) -> int:
     """Run until the last round is final, or until stopped. Return the exit status."""
     start_logging(local, home.index)
     _prepare_process()
     share_cores(orders.crowding)
     try:
-        return _serve(home, local, conduct, orders, supervised=supervised)
+        return _serve(home, local, hooks, orders, supervised=supervised)
     except DflcError as error:
         return log_failure(local, error)
 
 
-def _serve(home: Home, local: Local, conduct: Conduct, orders: Orders, *, supervised: bool) -> int:
+def _serve(home: Home, local: Local, hooks: FaultHooks, orders: Orders, *, supervised: bool) -> int:
     with home.locked():
         listen = Address.parse(local.listen or local.peers[home.index])
         peers = bind(listen, "listen" if local.listen else "peers", local.peers)
@@ -61,11 +61,11 @@ def _serve(home: Home, local: Local, conduct: Conduct, orders: Orders, *, superv
         with disk_errors(home.path):
             disk = Disk(home.path, home.genesis, local.keep_every, home.known_final())
         runner = TaskRunner(home, local)
-        conduct.starting(home, disk.ledger.height + 1)
+        hooks.starting(home, disk.ledger.height + 1)
         log.info("node%d starts after round %d, on %s", home.index, disk.ledger.height, listen)
 
         async def main() -> int:
-            node = Node(home, local, disk, runner, conduct, orders)
+            node = Node(home, local, disk, runner, hooks, orders)
             if supervised:
                 _tell_supervisor("started")
                 node.events.on(Finished, lambda _: _tell_supervisor("finished"))

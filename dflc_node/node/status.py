@@ -56,7 +56,7 @@ class NodeStatus:
 
 
 def waiting_for(replica: Replica, quorums: Quorums) -> str:
-    recovery, live = replica.recovery, replica.rounds.get(replica.round)
+    recovery, live = replica.recovery, replica.live.get(replica.round)
     if recovery.doubted:
         return (
             f"word from {node_names(recovery.unheard) or 'its peers'}, as this home may be out of "
@@ -65,7 +65,7 @@ def waiting_for(replica: Replica, quorums: Quorums) -> str:
     if replica.finality.certified_round > replica.state.round:
         return "a peer to catch up from"
     if live is None:
-        return f"{quorums.quorum - 1} peers to say what they hold from this node, before it signs"
+        return f"word from {node_names(recovery.unheard) or 'its peers'}, before it signs anything"
     if replica.round == replica.state.round:
         return f"{quorums.one_honest} attestations of round {replica.round}"
     if late := {node for node in live.uncommitted if not live.offered(node)}:
@@ -77,12 +77,12 @@ def waiting_for(replica: Replica, quorums: Quorums) -> str:
 
 def starvation(replica: Replica) -> str | None:
     """Why a round that has its quorum cannot move the model yet."""
-    live, awaited = replica.rounds.get(replica.state.round + 1), replica.awaited()
+    live, awaited = replica.live.get(replica.state.round + 1), replica.awaited()
     if not live or not awaited or not live.empty:
         return None
     return (
         f"the model cannot move in round {live.context.round} without {node_names(awaited)}: it "
-        f"takes {live.context.terms.needed} updates, and {node_names(live.empty)} sent no change"
+        f"takes {live.context.config.needed} updates, and {node_names(live.empty)} sent no change"
     )
 
 

@@ -22,7 +22,7 @@ class Finality:
         self, signer: Signer, step: Step, states: Sequence[State], final: Certificate | None
     ) -> None:
         self._signer = signer
-        self._roster = signer.roster
+        self._membership = signer.membership
         self._step = step
         self._states = {state.round: state for state in states}
         self._done = states[-1].round
@@ -71,7 +71,7 @@ class Finality:
     def on_certificate(self, sender: int, certificate: Certificate) -> bool:
         """False if it is forged. One that says nothing new is not looked at."""
         if self._is_news(certificate.round) and sender not in self._forgers:
-            if self._roster.valid_certificate(certificate):
+            if self._membership.valid_certificate(certificate):
                 self._accept(certificate)
             else:
                 self._discredit(sender)
@@ -96,10 +96,10 @@ class Finality:
             for node, newest in self._attests.items()
             if (attest := newest.get(round)) and attest.state == state
         }
-        if len(matching) < self._roster.quorums.one_honest:
+        if len(matching) < self._membership.quorums.one_honest:
             return
         for node, attest in matching.items():
-            if node != self._signer.index and not self._roster.valid_attest(node, attest):
+            if node != self._signer.index and not self._membership.valid_attest(node, attest):
                 self._discredit(node)
                 self._gather(round, state)
                 return

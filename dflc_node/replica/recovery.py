@@ -18,7 +18,7 @@ word of all of them clears it.
 
 from collections import Counter
 
-from dflc_node.consensus.step import Kept, PeerMarks, Standing, Step
+from dflc_node.consensus.step import JournalEntry, PeerMarks, Standing, Step
 from dflc_node.replica.stored import Stored
 from dflc_node.wire.faults import Fault
 from dflc_node.wire.messages import Mark, Status
@@ -34,7 +34,7 @@ class Recovery:
 
     def __init__(self, signer: Signer, step: Step, stored: Stored) -> None:
         self._signer = signer
-        self._quorums = signer.roster.quorums
+        self._quorums = signer.membership.quorums
         self._step = step
         self._found = {round: len(items) for round, items in stored.journal.items()}
         self._entries = Counter(self._found)
@@ -121,7 +121,7 @@ class Recovery:
 
     def seal(self, batch: Step, peers: tuple[int, ...]) -> None:
         """Put this node's mark before a batch's votes, and journal the peers' marks with them."""
-        if rounds := [item.round for item in batch.persist if type(item) is Kept]:
+        if rounds := [item.round for item in batch.persist if type(item) is JournalEntry]:
             self._entries.update(rounds)
             newest = max(self._entries)
             self._entries = Counter({r: n for r, n in self._entries.items() if r >= newest - 1})

@@ -12,7 +12,7 @@ from itertools import chain
 from typing import Any
 
 from dflc_node.consensus.broadcast import Broadcast
-from dflc_node.consensus.context import Context, Member, Terms
+from dflc_node.consensus.context import Context, LocalIdentity, RoundConfig
 from dflc_node.consensus.step import Checkpoint, Entered, Job, Retire, Step
 from dflc_node.consensus.subset import CommonSubset
 from dflc_node.consensus.tally import Senders
@@ -27,17 +27,17 @@ from dflc_node.wire.messages import (
     EPOCH_WINDOW,
     Attest,
     Ballot,
+    BulkMessage,
     BVal,
     Certificate,
+    FetchPayload,
     Header,
     Mark,
-    Parcel,
     Proof,
     Proposal,
     Shard,
     Status,
     Vote,
-    Want,
 )
 
 
@@ -46,37 +46,37 @@ class Replica:
 
     def __init__(
         self,
-        member: Member,
+        identity: LocalIdentity,
         broadcast: type[Broadcast],
-        terms: Callable[[State], Terms],
+        config: Callable[[State], RoundConfig],
         stored: Stored,
         last_round: float = math.inf,
     ) -> None:
-        self._member = member
+        self._identity = identity
         self._broadcast = broadcast
-        self._terms = terms
+        self._config = config
         self._last_round = last_round
-        self._me = member.signer.index
-        self._roster = member.signer.roster
-        self.step = member.step
+        self._me = identity.signer.index
+        self._membership = identity.signer.membership
+        self.step = identity.step
         self.states = {state.round: state for state in stored.states}
         self.state = stored.states[-1]
-        self.finality = Finality(member.signer, self.step, stored.states, stored.certificate)
+        self.finality = Finality(identity.signer, self.step, stored.states, stored.certificate)
         self._journal = dict(stored.journal)  # of rounds not yet opened
-        self.recovery = Recovery(member.signer, self.step, stored)
+        self.recovery = Recovery(identity.signer, self.step, stored)
         self._started = False
-        self.rounds: dict[int, CommonSubset] = {}
+        self.live: dict[int, CommonSubset] = {}
         self.round = 0  # the newest that is live
-        self._early: dict[Hashable, tuple[int, Vote | Want | Parcel]] = {}
+        self._early: dict[Hashable, tuple[int, Vote | FetchPayload | BulkMessage]] = {}
         self._proposal: tuple[int, Blob] | None = None
         self._announced: dict[int, int | None] = {}  # the round of each connected peer
         self.finals: dict[int, int] = {}  # the last final round that each peer has claimed
         self._signed: set[Header] = set()  # this node's own headers in the journal
         for item in chain.from_iterable(stored.journal.values()):
-            if isinstance(item, Parcel) and isinstance(item.label, Proposal | Shard):
-                member.evidence.witness(item.label.header)
+            if isinstance(item, BulkMessage) and isinstance(item.head, Proposal | Shard):
+                identity.evidence.witness(item.head.header)
                 if item.proposer == self._me:
-                    self._signed.add(item.label.header)
+                    self._signed.add(item.head.header)
         self._oldest_live = live_rounds(self.state.round, self.finality.final_round).start
         self._status: Status | None = None
 
@@ -100,11 +100,11 @@ class Replica:
 
     def disconnected(self, peer: int) -> None:
         self._announced.pop(peer, None)
-        for live in self.rounds.values():
+        for live in self.live.values():
             live.dismiss(peer)
 
     def receive(
-        self, senders: Senders, message: Vote | Want | Parcel | Attest | Status | Mark
+        self, senders: Senders, message: Vote | FetchPayload | BulkMessage | Attest | Status | Mark
     ) -> None:
         if type(message) is Status:
             for sender in senders:
@@ -117,7 +117,7 @@ class Replica:
             for sender in senders:
                 self.finality.on_attest(sender, message)
             self._advance()
-        elif live := self.rounds.get(round := message.round):
+        elif live := self.live.get(round := message.round):
             live.receive(senders, message)
         elif round == self.round + 1:
             for sender in senders:
@@ -138,13 +138,13 @@ class Replica:
     def awaited(self) -> set[int]:
         """The proposers without whose updates the next state would leave the model as it is."""
         round = self.state.round + 1
-        live = self.rounds.get(round)
+        live = self.live.get(round)
         return live.awaited(self.recovery.observers(round)) if live else set()
 
     def accusations(self) -> tuple[Proof, ...]:
         """The proofs to carry in the next proposal."""
-        proofs, excluded = self._member.evidence.proofs, self.state.excluded
-        check_culprits(proofs.keys() | excluded, self._roster.quorums)
+        proofs, excluded = self._identity.evidence.proofs, self.state.excluded
+        check_culprits(proofs.keys() | excluded, self._membership.quorums)
         return tuple(proofs[culprit] for culprit in sorted(proofs.keys() - excluded))
 
     def propose(self, round: int, payload: Blob) -> None:
@@ -154,16 +154,16 @@ class Replica:
             self._advance()
 
     def finish(self, job: Job, result: Any) -> None:
-        if live := self.rounds.get(job.round):
+        if live := self.live.get(job.round):
             live.finish(job, result)
 
     def close(self, round: int) -> None:
-        if live := self.rounds.get(round):
+        if live := self.live.get(round):
             live.close()
 
     def repair(self, round: int, proposer: int) -> None:
         if round > self.state.round:
-            self.rounds[round].repair(proposer)
+            self.live[round].repair(proposer)
 
     def computed(self, snapshot: Snapshot) -> bool:
         """Take the state of a round that was decided here. False if it comes too late."""
@@ -204,7 +204,7 @@ class Replica:
             self._enter(newest, live_rounds(done, self.finality.final_round).start)
         if self._proposal and self._proposal[0] == self.round:
             if self.round > certified:  # or it is too late, and this node may have proposed before
-                self.rounds[self.round].propose(self._proposal[1])
+                self.live[self.round].propose(self._proposal[1])
             self._proposal = None
         status = Status(self.round, self.finality.final, self.recovery.observing)
         if status != self._status:
@@ -212,16 +212,16 @@ class Replica:
             self.step.send.append((tuple(self._announced), status))
 
     def _enter(self, newest: int, oldest: int) -> None:
-        self.rounds = {round: live for round, live in self.rounds.items() if round >= newest - 1}
+        self.live = {round: live for round, live in self.live.items() if round >= newest - 1}
         self.step.persist.append(Retire(newest - 1))
         first, self.round = max(self.round + 1, oldest), newest
         self._journal = {r: items for r, items in self._journal.items() if r >= first}
         for round in range(first, newest + 1):
-            terms = self._terms(self.states[round - 1])
-            context = Context(self._member, terms, voting=self.recovery.votes_in(round))
-            self.rounds[round] = CommonSubset(context, self._broadcast)
-            self.rounds[round].restore(self._journal.pop(round, ()))
-        self._oldest_live = min(self.rounds)
+            config = self._config(self.states[round - 1])
+            context = Context(self._identity, config, voting=self.recovery.votes_in(round))
+            self.live[round] = CommonSubset(context, self._broadcast)
+            self.live[round].restore(self._journal.pop(round, ()))
+        self._oldest_live = min(self.live)
         for peer in self._announced:
             self._admit(peer)
         early, self._early = self._early, {}
@@ -234,25 +234,25 @@ class Replica:
 
     def _admit(self, peer: int) -> None:
         if theirs := self._announced[peer]:
-            for round, live in self.rounds.items():
+            for round, live in self.live.items():
                 if abs(round - theirs) <= 1:
                     live.admit(peer)
 
-    def _hold(self, sender: int, message: Vote | Want | Parcel) -> None:
+    def _hold(self, sender: int, message: Vote | FetchPayload | BulkMessage) -> None:
         """Store a message for the next round unjudged. A sender has a fixed number of slots."""
-        where = message.label if isinstance(message, Parcel) else message
+        where = message.head if isinstance(message, BulkMessage) else message
         detail: Hashable = None
         if isinstance(where, Ballot):
             if where.epoch > EPOCH_WINDOW:
                 return
             detail = (where.epoch, isinstance(where, BVal) and where.bit)
-        elif isinstance(where, Want):
+        elif isinstance(where, FetchPayload):
             detail = where.whole
         elif isinstance(where, Shard) and where.index == sender:
             detail = "echo"
-        elif isinstance(message, Parcel) and message.proposer != sender:
+        elif isinstance(message, BulkMessage) and message.proposer != sender:
             return
-        if message.proposer < self._roster.quorums.nodes:
+        if message.proposer < self._membership.quorums.nodes:
             self._early.setdefault(
                 (sender, type(where), message.proposer, detail), (sender, message)
             )
@@ -264,7 +264,7 @@ class Replica:
             self._on_own_header(sender, status.your_header)
         if status.your_mark:
             self.recovery.on_own_mark(sender, status.your_mark, self._oldest_live)
-        for round, live in self.rounds.items():
+        for round, live in self.live.items():
             live.context.voting &= self.recovery.votes_in(round)
         self._announced[sender] = max(self._announced[sender] or 0, status.round)
         if (certificate := status.certificate) and self.finality.on_certificate(
@@ -278,16 +278,16 @@ class Replica:
     # What a node may have forgotten
 
     def _hand_back(self, peer: int) -> None:
-        held = self._member.evidence.newest.get(peer), self.recovery.marks.get(peer)
+        held = self._identity.evidence.newest.get(peer), self.recovery.marks.get(peer)
         status = Status(self.round, self.finality.final, self.recovery.observing, *held)
         self.step.send.append(((peer,), status))
 
     def _on_own_header(self, sender: int, header: Header) -> None:
         """A proposal travels apart from its mark, and a peer may hold it from a third node."""
-        if header.proposer != self._me or not self._roster.valid_header(header):
+        if header.proposer != self._me or not self._membership.valid_header(header):
             self.step.faults.append((sender, Fault.BAD_SIGNATURE))
             return
-        live = self.rounds.get(header.round)
+        live = self.live.get(header.round)
         known = header in self._signed or (live is not None and live.header == header)
         if header.round >= self._oldest_live and not known:
             self.recovery.forgot(header.round)

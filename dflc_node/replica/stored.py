@@ -4,9 +4,9 @@ from typing import NamedTuple, TypeAlias
 
 from dflc_node.consensus.step import Standing
 from dflc_node.ledger.state import State
-from dflc_node.wire.messages import Certificate, Estimate, Parcel, Vote
+from dflc_node.wire.messages import BulkMessage, Certificate, Estimate, Vote
 
-Item: TypeAlias = Vote | Estimate | Parcel
+Item: TypeAlias = Vote | Estimate | BulkMessage
 
 
 class Stored(NamedTuple):

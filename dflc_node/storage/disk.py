@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
-from dflc_node.consensus.step import Checkpoint, Durable, Kept, PeerMarks, Retire, Standing
+from dflc_node.consensus.step import Checkpoint, Durable, JournalEntry, PeerMarks, Retire, Standing
 from dflc_node.errors import DamageError
 from dflc_node.ledger.genesis import Genesis
 from dflc_node.ledger.state import Snapshot, State
@@ -20,7 +20,7 @@ from dflc_node.storage.ledger import Ledger
 from dflc_node.storage.records import preamble
 from dflc_node.storage.syncing import Syncer
 from dflc_node.wire.blobs import STRIPE, Blob
-from dflc_node.wire.messages import Certificate, Parcel, Term
+from dflc_node.wire.messages import BulkMessage, Certificate, Term
 
 log = logging.getLogger(__name__)
 
@@ -106,7 +106,7 @@ class Disk:
         total = 0
         for item in items:
             match item:
-                case Kept(_, Parcel(_, body)) if len(body) > STRIPE:
+                case JournalEntry(_, BulkMessage(_, body)) if len(body) > STRIPE:
                     total += len(body)
                 case Checkpoint(_, blobs) if not self.blobs.holds(blobs):
                     total += sum(map(len, blobs.values()))
@@ -139,7 +139,7 @@ class Disk:
         standing = None
         for item in items:
             match item:
-                case Kept(round, vote):
+                case JournalEntry(round, vote):
                     votes[round].append(vote)
                 case PeerMarks(round):
                     votes[round].append(item)

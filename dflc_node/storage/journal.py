@@ -21,36 +21,36 @@ from dflc_node.storage.syncing import Syncer
 from dflc_node.wire.blobs import STRIPE, in_memory
 from dflc_node.wire.frames import encode
 from dflc_node.wire.messages import (
+    BulkMessage,
     Digest,
     Estimate,
     Mark,
-    Node,
-    Parcel,
     Proposal,
     Record,
+    Seat,
     Shard,
     Vote,
 )
 
 
 class _Spooled(Record, frozen=True, tag=40):
-    """A parcel, with its body in the blob store."""
+    """A bulk message, with its body in the blob store."""
 
-    label: Proposal | Shard
+    head: Proposal | Shard
     digest: Digest
 
 
 class _Inline(Record, frozen=True, tag=41):
-    """A parcel so small that a file of its own would only add an fsync to wait for."""
+    """A bulk message so small that a file of its own would only add an fsync to wait for."""
 
-    label: Proposal | Shard
+    head: Proposal | Shard
     body: bytes
 
 
 class _Marks(Record, frozen=True, tag=42):
     """The peers' high-water marks, as they were when the entries beside it were written."""
 
-    marks: dict[Node, Mark]
+    marks: dict[Seat, Mark]
 
 
 class _StandingFile(msgspec.Struct):
@@ -58,7 +58,7 @@ class _StandingFile(msgspec.Struct):
     through: int | None  # None while the journal is in doubt
     earlier: int = 0  # then, what `through` was
     run: int = 0
-    marks: dict[Node, Mark] = {}
+    marks: dict[Seat, Mark] = {}
 
 
 _Entry: TypeAlias = Vote | Estimate | _Spooled | _Inline
@@ -141,7 +141,7 @@ class Journal:
         self.prepare([round])
         # A checkpoint will want most payloads in files, so only a real fsync is worth the copy.
         inline = 0 if self._syncer.in_memory else STRIPE
-        if bodies := [i.body for i in items if type(i) is Parcel and len(i.body) > inline]:
+        if bodies := [i.body for i in items if type(i) is BulkMessage and len(i.body) > inline]:
             self._blobs.keep(bodies)
             self._spooled[round].update(body.digest for body in bodies)
         self._segments[round].append(encode([_stored(item, inline) for item in items]))
@@ -174,9 +174,9 @@ class Journal:
 
     def _item(self, entry: _Entry) -> Item:
         if isinstance(entry, _Spooled):
-            return Parcel(entry.label, self._blobs.load(entry.digest))
+            return BulkMessage(entry.head, self._blobs.load(entry.digest))
         if isinstance(entry, _Inline):
-            return Parcel(entry.label, in_memory([entry.body]))
+            return BulkMessage(entry.head, in_memory([entry.body]))
         return entry
 
     def _open(self, round: int, end: int) -> None:
@@ -213,9 +213,9 @@ def encode_standing(standing: Standing) -> bytes:
 def _stored(item: Item | PeerMarks, inline: int) -> _Entry | _Marks:
     if isinstance(item, PeerMarks):
         return _Marks(item.marks)
-    if not isinstance(item, Parcel):
+    if not isinstance(item, BulkMessage):
         return item
-    assert isinstance(item.label, Proposal | Shard)
+    assert isinstance(item.head, Proposal | Shard)
     if len(item.body) > inline:
-        return _Spooled(item.label, item.body.digest)
-    return _Inline(item.label, bytes(item.body.data))
+        return _Spooled(item.head, item.body.digest)
+    return _Inline(item.head, bytes(item.body.data))

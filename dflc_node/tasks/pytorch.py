@@ -13,7 +13,7 @@ from torch import nn
 from dflc_node.aggregation.layout import Array, Weights, dtype_named
 from dflc_node.aggregation.structure import DTYPES, Structure, Tensor
 from dflc_node.errors import DflcError, UsageError
-from dflc_node.tasks.devices import choose_device as choose_device
+from dflc_node.tasks.devices import choose_device
 from dflc_node.tasks.seeding import seed_generators
 from dflc_node.tasks.task import Site, Task, Turn
 

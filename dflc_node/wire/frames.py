@@ -1,8 +1,8 @@
 """Messages as bytes.
 
 A frame is a 4-byte big-endian length and that much msgpack. On the vote connection it holds a list
-of notes. On the bulk connection it holds a label and the length of the blob, whose raw bytes
-follow. On either, an empty frame is a heartbeat.
+of control messages. On the bulk connection it holds a header and the length of the blob, whose raw
+bytes follow. On either, an empty frame is a heartbeat.
 """
 
 from collections.abc import Sequence
@@ -11,19 +11,23 @@ from typing import TypeVar
 import msgspec
 
 from dflc_node.wire.faults import Fault, FaultError
-from dflc_node.wire.messages import Count, Hello, Label, Note, Process
+from dflc_node.wire.messages import BulkHeader, ControlMessage, Count, Hello, Process
 
 T = TypeVar("T")
 
 PREFIX = 4
-MAX_FRAME = 16 * 1024  # the largest note, a status with 128 signatures, is under 10 kB
+MAX_FRAME = 16 * 1024  # the largest message, a status with 128 signatures, is under 10 kB
 HEARTBEAT = bytes(PREFIX)
 
 encode = msgspec.msgpack.Encoder().encode
 HELLO = msgspec.msgpack.Decoder(Hello)
 PROCESS = msgspec.msgpack.Decoder(Process)
-NOTES: msgspec.msgpack.Decoder[list[Note]] = msgspec.msgpack.Decoder(list[Note])
-LABEL: msgspec.msgpack.Decoder[tuple[Label, int]] = msgspec.msgpack.Decoder(tuple[Label, Count])
+CONTROL: msgspec.msgpack.Decoder[list[ControlMessage]] = msgspec.msgpack.Decoder(
+    list[ControlMessage]
+)
+BULK_HEADER: msgspec.msgpack.Decoder[tuple[BulkHeader, int]] = msgspec.msgpack.Decoder(
+    tuple[BulkHeader, Count]
+)
 
 
 def frame(value: object) -> bytes:
@@ -31,12 +35,12 @@ def frame(value: object) -> bytes:
     return len(body).to_bytes(PREFIX) + body
 
 
-def batch(notes: Sequence[Note]) -> bytes:
+def batch(messages: Sequence[ControlMessage]) -> bytes:
     """One frame, or as many as it takes to fit the limit."""
-    framed, half = frame(notes), len(notes) // 2
+    framed, half = frame(messages), len(messages) // 2
     if len(framed) - PREFIX <= MAX_FRAME:
         return framed
-    return batch(notes[:half]) + batch(notes[half:])
+    return batch(messages[:half]) + batch(messages[half:])
 
 
 def checked_length(length: int, limit: int = MAX_FRAME) -> int:

@@ -1,9 +1,10 @@
 """Every message of the protocol.
 
-A `Note` is small and travels in a batch on the vote connection. A `Parcel` is a label followed by
-a blob, and travels on the bulk connection. Field types carry their bounds, so a message that
-decodes is well formed. Tags are part of the wire and journal formats. Messages are final so that
-the code which sees every vote can ask `type(message) is`, several times quicker than `isinstance`.
+A `ControlMessage` is small and travels in a batch on the vote connection. A `BulkMessage` is a
+`BulkHeader` followed by a blob, and travels on the bulk connection. Field types carry their bounds,
+so a message that decodes is well formed. Tags are part of the wire and journal formats. Messages
+are final so that the code which sees every vote can ask `type(message) is`, several times quicker
+than `isinstance`. Members are named by their seats.
 """
 
 from enum import IntEnum
@@ -19,7 +20,7 @@ MAX_EPOCHS = 300
 EPOCH_WINDOW = 2  # a node takes ballots of up to this many epochs beyond its own
 MAX_STRIPES = 16  # in one request of state sync
 
-Node = Annotated[int, Meta(ge=0, lt=MAX_NODES)]
+Seat = Annotated[int, Meta(ge=0, lt=MAX_NODES)]
 Count = Annotated[int, Meta(ge=0, lt=2**48)]
 Epoch = Annotated[int, Meta(ge=0, lt=MAX_EPOCHS)]
 Bit = Annotated[int, Meta(ge=0, le=1)]
@@ -41,7 +42,7 @@ class Header(Record, frozen=True):
     """A proposer's signed claim to one payload in one round."""
 
     round: Count
-    proposer: Node
+    proposer: Seat
     parent: Digest
     length: Count
     digest: Digest
@@ -64,7 +65,7 @@ class Certificate(Record, frozen=True, tag=30):
 
     round: Count
     state: Digest
-    signatures: Annotated[tuple[tuple[Node, Signature], ...], Meta(max_length=MAX_NODES)]
+    signatures: Annotated[tuple[tuple[Seat, Signature], ...], Meta(max_length=MAX_NODES)]
 
 
 class Channel(IntEnum):
@@ -92,7 +93,7 @@ class Instance(Record, frozen=True):
     """A message that belongs to one proposer's broadcast or agreement in one round."""
 
     round: Count
-    proposer: Node
+    proposer: Seat
 
 
 # Reliable broadcast
@@ -125,26 +126,26 @@ class Ready(Instance, frozen=True, tag=2):
 
 
 @final
-class Want(Instance, frozen=True, tag=3):
+class FetchPayload(Instance, frozen=True, tag=3):
     """Send me your fragment of the payload that you echoed, or the whole of it."""
 
     whole: bool
 
 
 class Proposal(Signed, frozen=True, tag=20):
-    """Labels the payload, from its proposer."""
+    """Heads the payload, from its proposer."""
 
 
 class Repair(Instance, frozen=True, tag=21):
-    """Labels the answer to a `Want`."""
+    """Heads the answer to a `FetchPayload`."""
 
     whole: bool
 
 
 class Shard(Signed, frozen=True, tag=22):
-    """Labels one fragment in coded broadcast. From the node that it belongs to, it is an ECHO."""
+    """Heads one fragment in coded broadcast. From the node that it belongs to, it is an ECHO."""
 
-    index: Node
+    index: Seat
     path: Annotated[tuple[Digest, ...], Meta(max_length=7)]
 
 
@@ -269,29 +270,29 @@ Fetch: TypeAlias = FetchCheckpoint | FetchStates | FetchIndex | FetchStripes
 
 @final
 class Fetched(Record, frozen=True, tag=23):
-    """Labels the answer to a request of state sync."""
+    """Heads the answer to a request of state sync."""
 
     request: Fetch
 
 
 Vote: TypeAlias = Echo | Ready | BVal | Aux | Conf | CoinShare | Term
-Note: TypeAlias = Vote | Want | Attest | Status | Mark | Fetch
-Label: TypeAlias = Proposal | Repair | Shard | Fetched
+ControlMessage: TypeAlias = Vote | FetchPayload | Attest | Status | Mark | Fetch
+BulkHeader: TypeAlias = Proposal | Repair | Shard | Fetched
 
 
 @final
-class Parcel(NamedTuple):
-    label: Label
+class BulkMessage(NamedTuple):
+    head: BulkHeader
     body: Blob
 
     @property
     def round(self) -> int:
-        """Only for a parcel of a broadcast, as is `proposer`."""
-        return cast("Instance", self.label).round
+        """Only for a bulk message of a broadcast, as is `proposer`."""
+        return cast("Instance", self.head).round
 
     @property
     def proposer(self) -> int:
-        return cast("Instance", self.label).proposer
+        return cast("Instance", self.head).proposer
 
 
-Message: TypeAlias = Note | Parcel
+Message: TypeAlias = ControlMessage | BulkMessage

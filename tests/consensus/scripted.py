@@ -1,9 +1,9 @@
 """Single protocol objects, with the test playing the network and the other nodes."""
 
 from dflc_node.consensus.agreement import Agreement
-from dflc_node.consensus.context import Context, Terms
+from dflc_node.consensus.context import Context, RoundConfig
 from dflc_node.consensus.subset import BROADCASTS, CommonSubset
-from dflc_node.wire.messages import Parcel, Term
+from dflc_node.wire.messages import BulkMessage, Term
 from tests.schedules.keys import keyring
 from tests.schedules.model import Model
 
@@ -12,8 +12,10 @@ PARENT = b"p" * 32
 
 def context(nodes, me, round=1, excluded=()):
     keys = keyring(nodes)
-    terms = Terms(round, PARENT, frozenset(excluded), Model(keys.roster).check)
-    return Context(keys.member(me), terms, voting=True)
+    config = RoundConfig(
+        keys.membership, round, PARENT, frozenset(excluded), Model(keys.membership).check
+    )
+    return Context(keys.identity(me), config, voting=True)
 
 
 class Voter:
@@ -52,7 +54,7 @@ class Participant:
             self.subset.admit(peer)
 
     def dispersal(self, proposer, payload, parent=PARENT):
-        return self.broadcast.disperse(self.keys.member(proposer), 1, parent, payload)
+        return self.broadcast.disperse(self.keys.identity(proposer), 1, parent, payload)
 
     def hear(self, senders, message):
         for sender in senders:
@@ -67,8 +69,8 @@ class Participant:
     def sent(self, kind):
         """Each recipient of each message of that kind, with the message."""
         each = ((to, message) for peers, message in self.step.send for to in sorted(peers))
-        named = ((to, m, m.label if isinstance(m, Parcel) else m) for to, m in each)
-        return [(to, message) for to, message, label in named if isinstance(label, kind)]
+        named = ((to, m, m.head if isinstance(m, BulkMessage) else m) for to, m in each)
+        return [(to, message) for to, message, head in named if isinstance(head, kind)]
 
     def events(self, kind):
         return [event for event in self.step.events if isinstance(event, kind)]

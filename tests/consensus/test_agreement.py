@@ -118,7 +118,7 @@ def test_conf_carries_the_bits_seen_and_not_the_bits_admitted():
 
 def test_an_empty_conf_is_malformed():
     with pytest.raises(FaultError):
-        frames.decode(frames.NOTES, frames.encode([Conf(1, 0, 2, 0)]))
+        frames.decode(frames.CONTROL, frames.encode([Conf(1, 0, 2, 0)]))
 
 
 def test_the_coin_needs_f_plus_one_valid_shares():

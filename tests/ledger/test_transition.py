@@ -41,7 +41,7 @@ class Cluster:
 
     def step(self, *payloads, before=None):
         assert not any(map(self.payloads.check, payloads))
-        return self.transition.step(before or self.founded.first, dict(enumerate(payloads)))
+        return self.transition.apply(before or self.founded.first, dict(enumerate(payloads)))
 
 
 @pytest.fixture(scope="module")

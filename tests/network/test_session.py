@@ -13,7 +13,7 @@ from dflc_node.aggregation.layout import Weights
 from dflc_node.network import token_bucket as budget
 from dflc_node.network.connection import Connection
 from dflc_node.network.session import CLOSED, Account, Session, Traffic
-from dflc_node.network.token_bucket import Budget
+from dflc_node.network.token_bucket import TokenBucket
 from dflc_node.node.driver.executor import Executor
 from dflc_node.node.driver.inbox import Inbox
 from dflc_node.node.driver.links import Links, length_limits
@@ -25,7 +25,7 @@ from dflc_node.wire.faults import Fault
 from dflc_node.wire.messages import Aux, Repair
 
 LIMIT = 1000
-VOTE, LABEL = Aux(1, 0, 0, 1), Repair(1, 0, True)
+VOTE, BULK_HEADER = Aux(1, 0, 0, 1), Repair(1, 0, True)
 
 
 class Node(Links):
@@ -56,7 +56,7 @@ def feed(founded, tmp_path_factory):
             room[:], rest = rest[: len(room)], rest[len(room) :]
             pair[channel].buffer_updated(len(room))
         pair[channel].connection_lost(None)
-        account = Account(*(Budget(10**6, 10**6) for _ in range(3)))
+        account = Account(*(TokenBucket(10**6, 10**6) for _ in range(3)))
         return node, await Session(1, pair, account, node, Traffic()).run(beat=1, patience=10)
 
     return lambda channel, stream: asyncio.run(serve(channel, stream))
@@ -70,8 +70,10 @@ PIECES = (
     st.binary(max_size=30)
     | st.binary(max_size=30).map(framed)
     | st.integers(0, 2**32 - 1).map(lambda length: length.to_bytes(4))
-    | st.integers(0, 2**48).map(lambda length: frames.frame((LABEL, length)))
-    | st.sampled_from([frames.frame([VOTE]), frames.frame((LABEL, 3)) + b"abc", frames.HEARTBEAT])
+    | st.integers(0, 2**48).map(lambda length: frames.frame((BULK_HEADER, length)))
+    | st.sampled_from(
+        [frames.frame([VOTE]), frames.frame((BULK_HEADER, 3)) + b"abc", frames.HEARTBEAT]
+    )
 )
 
 
@@ -93,7 +95,10 @@ def test_a_frame_that_does_not_decode_is_counted_and_skipped(feed):
 
 @pytest.mark.parametrize(
     ("channel", "stream"),
-    [(0, framed(bytes(frames.MAX_FRAME + 1))), (1, frames.frame((LABEL, LIMIT + 1)) + bytes(2000))],
+    [
+        (0, framed(bytes(frames.MAX_FRAME + 1))),
+        (1, frames.frame((BULK_HEADER, LIMIT + 1)) + bytes(2000)),
+    ],
     ids=["frame", "parcel"],
 )
 def test_one_byte_past_the_limit_ends_the_session(feed, channel, stream):
@@ -105,7 +110,7 @@ def test_one_byte_past_the_limit_ends_the_session(feed, channel, stream):
 def test_a_budget_delays_overspending_and_fills_with_time_and_rounds(monkeypatch):
     clock = MagicMock(return_value=0)
     monkeypatch.setattr(budget, "monotonic", clock)
-    allowance = Budget(100, per_second=10, per_round=20)
+    allowance = TokenBucket(100, per_second=10, per_round=20)
     assert (allowance.spend(100), allowance.spend(50)) == (0, 5)
     allowance.next_round()
     clock.return_value = 1

@@ -1,10 +1,10 @@
 from dflc_node.node.driver.batching import Waves, framed_in_waves
-from dflc_node.wire.messages import Aux, BVal, Parcel, Ready, Term
+from dflc_node.wire.messages import Aux, BulkMessage, BVal, Ready, Term
 
 
 def test_a_wave_ends_with_the_vote_for_its_last_proposer():
     waves = Waves()
-    for vote in (Parcel(None, None), Ready(1, 0, bytes(32)), Aux(1, 0, 0, 1)):
+    for vote in (BulkMessage(None, None), Ready(1, 0, bytes(32)), Aux(1, 0, 0, 1)):
         assert [waves.ends_one(vote, 3) for _ in range(3)] == [False, False, True]
 
 

@@ -3,13 +3,13 @@ import math
 import pytest
 
 from dflc_node.ledger.settings import Agreed
-from dflc_node.node.rounds.deadlines import Waiting
-from dflc_node.node.rounds.stragglers import Pace
+from dflc_node.node.rounds.deadlines import Deadlines
+from dflc_node.node.rounds.stragglers import StragglerPolicy
 
 
 def waiting(delay_ms=4000, *, first=False, **agreed):
     """Node 0, started at time 0 and connected to nodes 1 and 2, in a round that began at 100."""
-    policy = Waiting(Agreed(**agreed), 0, now=0)
+    policy = Deadlines(Agreed(**agreed), 0, now=0)
     for peer in (1, 2):
         policy.connected(peer, 0)
     policy.begin(0 if first else 100, delay_ms, first=first)
@@ -64,22 +64,22 @@ def test_only_a_node_that_would_miss_the_round_has_a_deadline():
 
 
 def test_a_slow_node_stops_earlier_after_a_miss_and_forgets_that_once_it_is_fast():
-    pace = Pace(waiting())
-    pace.trained(5, cut=True)
-    first = pace.deadline
-    pace.round_ended(missed=True)
-    assert (pace.estimate_ms, pace.deadline) == (10_000, first - 1)
-    pace.trained(3, cut=False)
-    pace.round_ended(missed=False)
-    assert (pace.estimate_ms, pace.deadline) == (3000, math.inf)
+    stragglers = StragglerPolicy(waiting())
+    stragglers.trained(5, cut=True)
+    first = stragglers.deadline
+    stragglers.round_ended(missed=True)
+    assert (stragglers.estimate_ms, stragglers.deadline) == (10_000, first - 1)
+    stragglers.trained(3, cut=False)
+    stragglers.round_ended(missed=False)
+    assert (stragglers.estimate_ms, stragglers.deadline) == (3000, math.inf)
 
 
 @pytest.mark.parametrize("cut", [False, True])
 def test_only_a_slow_node_skips_its_evaluation_or_a_round_that_is_closing(cut):
     policy = waiting()
-    pace = Pace(policy)
-    pace.evaluating = pace.stepping = 3
-    pace.trained(5, cut=cut)
-    assert (pace.too_slow_to_evaluate, pace.too_late_to_train) == (cut, False)
+    stragglers = StragglerPolicy(policy)
+    stragglers.evaluating = stragglers.stepping = 3
+    stragglers.trained(5, cut=cut)
+    assert (stragglers.too_slow_to_evaluate, stragglers.too_late_to_train) == (cut, False)
     policy.quorum_at = 101
-    assert pace.too_late_to_train == cut
+    assert stragglers.too_late_to_train == cut

@@ -1,10 +1,10 @@
 from collections import Counter
 
-from dflc_node.node.driver.fair_queue import Buffers
+from dflc_node.node.driver.fair_queue import FairQueue
 
 
 def filled(ordering, trust, presence=(1, 1, 1)):
-    buffers = Buffers(ordering)
+    buffers = FairQueue(ordering)
     buffers.rank(trust, presence)
     for proposer in (2, 1, 0):
         for number in range(200):

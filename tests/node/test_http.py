@@ -47,7 +47,7 @@ def test_a_burst_of_idle_connections_displaces_only_idle_ones(monkeypatch):
                 counts.append(process.num_fds())
                 await asyncio.sleep(0)
 
-        services = Services(CollectorRegistry(), lambda: None, dict, lambda body: {})
+        services = Services(CollectorRegistry(), lambda: None, dict, lambda: lambda body: {})
         tasks = [loop.create_task(Server(services, open_api=False).run([listener]))]
         (sending := connect()).send(DECIDE)
         assert b"200 OK" in await answer(connect(), PROBE)

@@ -2,11 +2,11 @@
 
 import pytest
 
-from dflc_node.consensus.step import Kept
+from dflc_node.consensus.step import JournalEntry
 from dflc_node.errors import DflcError
 from dflc_node.replica.replica import Replica
 from dflc_node.wire.faults import Fault
-from dflc_node.wire.messages import Aux, BVal, Certificate, Echo, Parcel, Status
+from dflc_node.wire.messages import Aux, BulkMessage, BVal, Certificate, Echo, Status
 from tests.schedules.model import payload
 from tests.schedules.network import SimulatedNetwork
 
@@ -16,7 +16,7 @@ def lone_replica(nodes=4):
     network = SimulatedNetwork(nodes, seed=0, rounds=9)
     node = network.nodes[0]
     replica = Replica(
-        network.keys.member(0), network.broadcast, network.model.terms, node.disk.stored(), 9
+        network.keys.identity(0), network.broadcast, network.model.config, node.disk.stored(), 9
     )
     replica.start()
     for peer in range(1, nodes):
@@ -88,7 +88,9 @@ def test_what_a_node_has_echoed_survives_its_crash():
     network = SimulatedNetwork(4, seed=1)
     network.run_until(lambda: len(said(network, 0, Echo)) >= 3)
     network.crash(0, lambda options: 0)
-    held = {item.label.header for item in network.nodes[0].disk.journal[1] if type(item) is Parcel}
+    held = {
+        item.head.header for item in network.nodes[0].disk.journal[1] if type(item) is BulkMessage
+    }
     assert {echo.header for echo in said(network, 0, Echo).values()} <= held
 
 
@@ -99,7 +101,7 @@ def test_every_vote_is_persisted_in_the_step_that_sends_it():
         replica.receive({peer}, BVal(1, 3, 0, 0))
     votes = {message for _, message in replica.step.send}
     assert votes == {BVal(1, 3, 0, 0), Aux(1, 3, 0, 0)}
-    assert {Kept(1, vote) for vote in votes} == set(replica.step.persist)
+    assert {JournalEntry(1, vote) for vote in votes} == set(replica.step.persist)
 
 
 def test_f_plus_one_attestations_make_a_certificate():
@@ -139,9 +141,9 @@ def test_a_node_is_never_more_than_two_rounds_past_a_certificate():
     first = network.model.step(replica.state, {})
     replica.computed(first)
     replica.computed(network.model.step(first.state, {}))
-    assert set(replica.rounds) == {1, 2}
+    assert set(replica.live) == {1, 2}
     replica.receive({1}, network.keys.signers[1].attest(1, first.state.digest))
-    assert set(replica.rounds) == {2, 3}
+    assert set(replica.live) == {2, 3}
 
 
 def test_more_than_f_culprits_stop_the_node():

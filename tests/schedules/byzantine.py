@@ -9,18 +9,18 @@ from dflc_node.wire.messages import (
     ONLY,
     Attest,
     Aux,
+    BulkMessage,
     BVal,
     Certificate,
     CoinShare,
     Conf,
     Echo,
+    FetchPayload,
     Mark,
-    Parcel,
     Ready,
     Repair,
     Status,
     Term,
-    Want,
 )
 from tests.schedules import model
 from tests.schedules.node import SimulatedNode
@@ -47,7 +47,7 @@ class ByzantineNode(SimulatedNode):
         elif isinstance(message, Status):
             messages = [message, self.twist(message)] if chance() < self.twisting / 4 else [message]
         elif (offer := offer_in(message, self.index, peer)) and chance() < self.two_faced:
-            messages = [self.version(offer.header).parcels[peer]]
+            messages = [self.version(offer.header).bulks[peer]]
         else:
             messages = [message] * (chance() >= self.dropping)
             if chance() < self.twisting:
@@ -74,11 +74,11 @@ class ByzantineNode(SimulatedNode):
         if (header.round, kind) not in self.versions:
             body = in_memory([b"\xc1 invalid"]) if kind == "invalid" else model.payload(kind)
             parent = bytes(32) if kind == "misplaced" else header.parent
-            made = self.network.broadcast.disperse(self.member, header.round, parent, body)
+            made = self.network.broadcast.disperse(self.identity, header.round, parent, body)
             if kind == "no codeword" and self.network.broadcast is CodedBroadcast:
-                *rest, last = (parcel.body for parcel in made.parcels)
+                *rest, last = (bulk.body for bulk in made.bulks)
                 fragments = [*rest, corrupted(last)]
-                made = sign_fragments(self.member.signer, header.round, parent, body, fragments)
+                made = sign_fragments(self.identity.signer, header.round, parent, body, fragments)
             self.versions[header.round, kind] = made
         return self.versions[header.round, kind]
 
@@ -98,16 +98,16 @@ class ByzantineNode(SimulatedNode):
             case Ready():
                 others = [v.header.digest for v in self.versions.values()]
                 return replace(message, digest=rng.choice([bytes(32), *others]))
-            case Want():
+            case FetchPayload():
                 return replace(message, whole=not message.whole)
-            case Parcel(label, body):
-                return Parcel(label, rng.choice([corrupted(body), in_memory([body.data[1:]])]))
+            case BulkMessage(head, body):
+                return BulkMessage(head, rng.choice([corrupted(body), in_memory([body.data[1:]])]))
             case Attest() if rng.random() < 0.5:
-                return self.member.signer.attest(message.round, bytes(32))
+                return self.identity.signer.attest(message.round, bytes(32))
             case Attest():
                 return replace(message, signature=bytes(64))
             case Status():
-                own = self.member.signer.attest(message.round + 5, bytes(32))
+                own = self.identity.signer.attest(message.round + 5, bytes(32))
                 signatures = ((self.index, own.signature),) * self.network.quorums.one_honest
                 forged = Certificate(own.round, own.state, signatures)
                 return replace(message, round=message.round + rng.randrange(3), certificate=forged)
@@ -124,8 +124,8 @@ class ByzantineNode(SimulatedNode):
             Conf(*where, epoch, rng.randint(1, 3)),
             Term(*where, bit),
             Ready(*where, bytes(32)),
-            Want(*where, bool(bit)),
-            Parcel(Repair(*where, bool(bit)), model.payload("unasked")),
+            FetchPayload(*where, bool(bit)),
+            BulkMessage(Repair(*where, bool(bit)), model.payload("unasked")),
         )
         invented = rng.choice(options)
         return invented if invented.round >= 0 else Term(0, 0, bit)

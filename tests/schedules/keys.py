@@ -6,10 +6,11 @@ from functools import cache, lru_cache
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from dflc_node.consensus import coin
-from dflc_node.consensus.context import Member
+from dflc_node.consensus.context import LocalIdentity
 from dflc_node.wire.blobs import in_memory
+from dflc_node.wire.membership import Membership, Voter
 from dflc_node.wire.quorums import Quorums
-from dflc_node.wire.signing import Roster, Signer
+from dflc_node.wire.signing import Signer
 
 remember = lru_cache(maxsize=2000)
 
@@ -20,9 +21,11 @@ class Keyring:
         private = [rng.randbytes(32) for _ in range(nodes)]
         public = [Ed25519PrivateKey.from_private_bytes(k).public_key() for k in private]
         self.genesis = rng.randbytes(32)
-        self.roster = Roster(self.genesis, [key.public_bytes_raw() for key in public])
-        self.roster.signed = remember(self.roster.signed)
-        self.signers = [Signer(self.roster, i, key) for i, key in enumerate(private)]
+        self.membership = Membership(
+            self.genesis, [Voter(i, key.public_bytes_raw()) for i, key in enumerate(public)]
+        )
+        self.membership.signed = remember(self.membership.signed)
+        self.signers = [Signer(self.membership, i, key) for i, key in enumerate(private)]
         polynomial = [rng.randrange(1, coin.ORDER) for _ in range(Quorums.of(nodes).one_honest)]
         shares = [coin.share_for(polynomial, i) for i in range(nodes)]
         points = [coin.times_base(share) for share in shares]
@@ -36,8 +39,8 @@ class Keyring:
             own.share, own.valid = remember(own.share), valid
             own.combine = lambda shares: combined(frozenset(shares.items()))
 
-    def member(self, index):
-        return Member(self.signers[index], self.coins[index], in_memory)
+    def identity(self, index):
+        return LocalIdentity(self.signers[index], self.coins[index], in_memory)
 
 
 @cache

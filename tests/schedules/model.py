@@ -3,7 +3,7 @@
 import msgspec
 from msgspec.structs import replace
 
-from dflc_node.consensus.context import Terms
+from dflc_node.consensus.context import RoundConfig
 from dflc_node.ledger.state import Snapshot
 from dflc_node.wire.blobs import in_memory
 from dflc_node.wire.faults import Fault
@@ -18,18 +18,20 @@ def payload(text, proofs=()):
 
 
 class Model:
-    def __init__(self, roster):
-        self._roster = roster
+    def __init__(self, membership):
+        self._membership = membership
 
     def check(self, blob):
         try:
             _, proofs = _PAYLOAD.decode(blob.data)
         except ValueError:
             return Fault.BAD_PAYLOAD
-        return None if all(map(self._roster.valid_proof, proofs)) else Fault.FALSE_ACCUSATION
+        return None if all(map(self._membership.valid_proof, proofs)) else Fault.FALSE_ACCUSATION
 
-    def terms(self, parent):
-        return Terms(parent.round + 1, parent.digest, parent.excluded, self.check)
+    def config(self, parent):
+        return RoundConfig(
+            self._membership, parent.round + 1, parent.digest, parent.excluded, self.check
+        )
 
     def step(self, parent, payloads):
         proofs = {proof.culprit: proof for proof in parent.proofs}

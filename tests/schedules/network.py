@@ -11,11 +11,11 @@ from dflc_node.ledger.state import State
 from dflc_node.wire.messages import (
     Attest,
     Aux,
+    BulkMessage,
     CoinShare,
     Conf,
     Echo,
     Mark,
-    Parcel,
     Proposal,
     Ready,
     Shard,
@@ -38,8 +38,8 @@ class SimulatedNetwork:
     ):
         self.rng = random.Random(seed)
         self.keys = keyring(nodes, seed % KEY_VARIANTS)
-        self.quorums = self.keys.roster.quorums
-        self.model = Model(self.keys.roster)
+        self.quorums = self.keys.membership.quorums
+        self.model = Model(self.keys.membership)
         self.broadcast = BROADCASTS[broadcast]
         self.rounds = rounds
         self.first = State.first(self.keys.genesis, bytes(32), nodes)
@@ -146,7 +146,7 @@ class SimulatedNetwork:
             at = self.now + self.scheduler.delay("message", sender, receiver, message)
             if type(message) is Status:  # which relies on the order of TCP
                 at = self._statuses[link] = max(at, self._statuses.get(link, 0))
-            if self.marks_lead and type(message) is not Parcel:
+            if self.marks_lead and type(message) is not BulkMessage:
                 at = max(at, self._marks.get(link, 0))
                 if type(message) is Mark:
                     self._marks[link] = at
@@ -202,10 +202,10 @@ class SimulatedNetwork:
                 slot = (sender, type(message), message.round, message.proposer)
             case Attest():
                 slot = (sender, Attest, message.round)
-            case Parcel(Proposal(header) | Shard(header) as label, body):
-                if isinstance(label, Proposal):
+            case BulkMessage(Proposal(header) | Shard(header) as head, body):
+                if isinstance(head, Proposal):
                     self.said[sender, "payload", header.round] = body.digest
-                slot, message = (sender, Parcel, header.round, header.proposer), header
+                slot, message = (sender, BulkMessage, header.round, header.proposer), header
             case _:
                 return
         assert self.said.setdefault(slot, message) == message, f"node{sender} changed {slot}"

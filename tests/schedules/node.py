@@ -4,7 +4,7 @@ from functools import partial
 
 from dflc_node.consensus.step import (
     Checkpoint,
-    Kept,
+    JournalEntry,
     Missing,
     PeerMarks,
     QuorumIn,
@@ -47,7 +47,7 @@ class SimulatedDisk:
     def commit(self, items):
         for item in items:
             match item:
-                case Kept(round, vote):
+                case JournalEntry(round, vote):
                     self.journal.setdefault(round, []).append(vote)
                 case PeerMarks(round, marks):
                     self.marks[round] = self.marks.get(round, {}) | marks
@@ -65,11 +65,13 @@ class SimulatedDisk:
         """Keep what a commit had written when the power went. `Disk.commit` has this order."""
         writes = [[item] for item in items if isinstance(item, Standing)][-1:]
         decided = max((i.states[-1].round for i in items if isinstance(i, Checkpoint)), default=0)
-        votes = [item for item in items if isinstance(item, Kept | PeerMarks)]
+        votes = [item for item in items if isinstance(item, JournalEntry | PeerMarks)]
         at_once = [[item for item in items if isinstance(item, Checkpoint | Certificate)]]
         for round in sorted({vote.round for vote in votes}):
             cast = [vote for vote in votes if vote.round == round]
-            if round <= decided and any(type(v) is Kept and type(v.item) is not Term for v in cast):
+            if round <= decided and any(
+                type(v) is JournalEntry and type(v.item) is not Term for v in cast
+            ):
                 writes += [[vote] for vote in cast]
             else:
                 at_once.append(cast)
@@ -106,10 +108,10 @@ class SimulatedNode:
     def start(self, **found):
         """`found` overrides what the disk says of itself."""
         network, events = self.network, Events()
-        self.member = network.keys.member(self.index)
+        self.identity = network.keys.identity(self.index)
         stored = self.disk.stored()._replace(**found)
         self.replica = Replica(
-            self.member, network.broadcast, network.model.terms, stored, network.rounds
+            self.identity, network.broadcast, network.model.config, stored, network.rounds
         )
         self.at_once = []
         world = World(self.disk, self.send, self, self.aggregate)

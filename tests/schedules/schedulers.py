@@ -1,6 +1,6 @@
 """Adversarial schedulers. Each gives an event a time; the earliest goes first, and all go."""
 
-from dflc_node.wire.messages import Aux, BVal, CoinShare, Conf, Parcel
+from dflc_node.wire.messages import Aux, BulkMessage, BVal, CoinShare, Conf
 
 LATE = 1000.0
 
@@ -62,7 +62,7 @@ class Split(Reorder):
             return delay * 4 + (5 if kind == "train" else 2)
         if type(message) in (BVal, Aux) and message.bit != self.favourite(receiver, message):
             return delay + 3
-        return delay * (3 if type(message) is Parcel else 1)
+        return delay * (3 if type(message) is BulkMessage else 1)
 
     def favourite(self, receiver, vote):
         return receiver % 2

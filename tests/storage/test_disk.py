@@ -7,13 +7,13 @@ import pytest
 from msgspec.structs import replace
 
 from dflc_node.aggregation.layout import Weights
-from dflc_node.consensus.step import Checkpoint, Kept, Retire
+from dflc_node.consensus.step import Checkpoint, JournalEntry, Retire
 from dflc_node.errors import DflcError
 from dflc_node.storage import disk
 from dflc_node.storage.disk import Disk
 from dflc_node.storage.records import RecordReader, RecordWriter, Tail, preamble
 from dflc_node.wire.blobs import STRIPE
-from dflc_node.wire.messages import Aux, Certificate, Parcel, Proposal
+from dflc_node.wire.messages import Aux, BulkMessage, Certificate, Proposal
 
 
 @pytest.fixture
@@ -32,7 +32,9 @@ def finish_round(store, parent):
 
 def proposal(cluster, store):
     body = store.blobs.make([bytes(STRIPE + 1)])
-    return Parcel(Proposal(cluster.signers[0].header(1, bytes(32), len(body), body.digest)), body)
+    return BulkMessage(
+        Proposal(cluster.signers[0].header(1, bytes(32), len(body), body.digest)), body
+    )
 
 
 def test_every_truncation_and_every_changed_byte_is_told_apart(tmp_path):
@@ -58,24 +60,24 @@ def test_every_truncation_and_every_changed_byte_is_told_apart(tmp_path):
 
 def test_a_restart_finds_what_was_committed_and_goes_on_after_a_torn_tail(cluster, tmp_path):
     store = cluster.open()
-    parcel = proposal(cluster, store)
-    store.commit([Kept(1, parcel), Kept(1, Aux(1, 0, 0, 1))])
+    bulk = proposal(cluster, store)
+    store.commit([JournalEntry(1, bulk), JournalEntry(1, Aux(1, 0, 0, 1))])
     store.close()
     with next(tmp_path.glob("journal/*.wal")).open("ab") as segment:
         segment.write(b"half a record")
     store = cluster.open()
-    store.commit([Kept(1, Aux(1, 1, 0, 1))])
+    store.commit([JournalEntry(1, Aux(1, 1, 0, 1))])
     store.close()
     stored = cluster.open().stored
-    (label, body), *votes = stored.journal[1]
-    assert (label, body.data, stored.damaged) == (parcel.label, parcel.body.data, False)
+    (head, body), *votes = stored.journal[1]
+    assert (head, body.data, stored.damaged) == (bulk.head, bulk.body.data, False)
     assert votes == [Aux(1, 0, 0, 1), Aux(1, 1, 0, 1)]
 
 
 def test_content_is_synced_before_what_refers_to_it(cluster, monkeypatch):
     store, synced, fsync = cluster.open(), [], os.fsync
     _, items = finish_round(store, cluster.genesis.state)
-    items += [Kept(1, proposal(cluster, store))]
+    items += [JournalEntry(1, proposal(cluster, store))]
 
     def record(descriptor):
         synced.append(os.fstat(descriptor).st_ino)
@@ -148,10 +150,10 @@ def test_a_blob_that_is_never_kept_leaves_no_file(cluster, tmp_path):
 @pytest.mark.parametrize("lost", ["journal/*1.wal", "blobs/{payload}"])
 def test_a_lost_file_makes_the_node_an_observer_across_restarts(cluster, tmp_path, lost):
     store = cluster.open()
-    parcel = proposal(cluster, store)
-    store.commit([Kept(1, parcel)])
+    bulk = proposal(cluster, store)
+    store.commit([JournalEntry(1, bulk)])
     store.close()
-    next(tmp_path.glob(lost.format(payload=parcel.body.digest.hex()))).unlink()
+    next(tmp_path.glob(lost.format(payload=bulk.body.digest.hex()))).unlink()
     for _ in range(2):
         assert cluster.open().stored.damaged
 

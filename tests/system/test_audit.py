@@ -141,7 +141,9 @@ def test_four_become_seven_and_train_on_from_the_same_model(trained, cluster, tm
     export(new, tmp_path / "new")
     np.testing.assert_equal(load_file(tmp_path / "old"), load_file(tmp_path / "new"))
     assert (new.genesis.settings, new.settings().keep_every) == (old.genesis.settings, 2)
-    assert not {m.coin for m in old.genesis.members} & {m.coin for m in new.genesis.members}
+    assert not {m.coin for m in old.genesis.membership.voters} & {
+        m.coin for m in new.genesis.membership.voters
+    }
     assert dflc("up", nodes.folder, "--rounds", 2).returncode == 0
     assert len(nodes.history()) == 2
     assert nodes.lines(0)[-1]["metrics"]["loss"] < trained.lines(0)[-1]["metrics"]["loss"]

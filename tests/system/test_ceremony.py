@@ -17,7 +17,7 @@ from dflc_node.home.home import Home
 from dflc_node.ledger.genesis import Genesis
 from dflc_node.membership import ceremony
 from dflc_node.membership.bootstrap import Plan, addresses_for
-from dflc_node.membership.transcript import Commitment, Endorsement, Exchange, Reveal, Secrets
+from dflc_node.membership.transcript import Commitment, Endorsement, Reveal, Secrets, Transcript
 from dflc_node.wire.blobs import in_memory
 from tests.system.harness import dflc
 
@@ -58,7 +58,7 @@ def test_following_the_printed_steps_gives_a_working_cluster(cluster, tmp_path):
         assert home.genesis.start.model == old.lines(0)[-1]["model"]
     with pytest.raises(DflcError, match="not what its members signed"):
         Genesis(homes[0].genesis.text.replace(b'"int8"', b'"int16"'))
-    coins = [home.keys.member(home.genesis, home.index, in_memory).coin for home in homes]
+    coins = [home.keys.identity_in(home.genesis, home.index, in_memory).coin for home in homes]
     for name in (coins[0].name(round, 0, 2) for round in range(16)):
         shares = {i: own.share(name) for i, own in enumerate(coins)}
         assert all(coins[0].valid(name, *item) for item in shares.items())
@@ -72,7 +72,7 @@ class Gathering:
     def __init__(self, folder):
         plan = Plan.of("synthetic", ["task.megabytes=0.01"], None)
         ceremony.propose(folder / "files", plan, addresses_for(4, None, 7400))
-        self.exchange = Exchange(folder / "files")
+        self.exchange = Transcript(folder / "files")
         self.homes = [folder / f"home{i}" for i in range(4)]
         for index, home in enumerate(self.homes):
             ceremony.commit(home, self.exchange, index, None)

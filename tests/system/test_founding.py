@@ -13,7 +13,7 @@ from dflc_node.home import folders
 from dflc_node.home.home import Home
 from dflc_node.membership import ceremony
 from dflc_node.membership.bootstrap import Plan, addresses_for, found
-from dflc_node.membership.transcript import Exchange, Secrets
+from dflc_node.membership.transcript import Secrets, Transcript
 from tests.system.harness import dflc, one_line
 
 SMALL = Plan.of("synthetic", ["task.megabytes=0.01"], None)
@@ -109,7 +109,7 @@ def killed_at(renames, step):
 
 def ceremony_survives_a_kill(folder, renames):
     ceremony.propose(folder / "files", SMALL, ONE)
-    home, exchange = folder / "home", Exchange(folder / "files")
+    home, exchange = folder / "home", Transcript(folder / "files")
     for step in (
         lambda: ceremony.commit(home, exchange, 0, None),
         lambda: ceremony.reveal(home, exchange),

@@ -52,7 +52,7 @@ def test_only_a_members_certificate_over_tls_1_3_is_answered(nodes, tmp_path):
 
 def test_a_member_cannot_propose_as_another_or_send_more_than_a_payload(nodes):
     home = Home(nodes.home(3))
-    posing = Signer(home.genesis.roster, 1, bytes.fromhex(home.keys.signing))
+    posing = Signer(home.genesis.membership, 1, bytes.fromhex(home.keys.signing))
     votes, bulk = (greet(nodes, home.path / "tls.pem", c)[0] for c in (Channel.VOTES, Channel.BULK))
 
     def refused():

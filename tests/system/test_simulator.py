@@ -26,8 +26,8 @@ SMALL = ("task.megabytes=0.05",)
 def test_the_same_hashes(cluster, count, rule, attack, task, settings):
     trial = Trial(task, settings, count, 6, rule, attack, every=1)
     nodes = cluster(count, *settings, *EVERYONE, f"aggregation={rule}", task=task)
-    nodes.start(trial.villains(), *(f"--byzantine={flag}" for flag in attack.split("+")))
-    nodes.start(range(trial.villains()[0]))
+    nodes.start(trial.attacking(), *(f"--byzantine={flag}" for flag in attack.split("+")))
+    nodes.start(range(trial.attacking()[0]))
     nodes.reach(6)
     simulated = [row["model"] for row in run(trial)]
     assert [line["model"] for line in nodes.history()[:6]] == simulated

@@ -61,6 +61,8 @@ def test_a_stalled_node_says_whom_it_waits_for_and_a_name_may_not_exist_yet(clus
     nodes = cluster(4, hosts="127.0.0.1,127.0.0.1,localhost,node3.invalid")
     nodes.start([0, 1])
     nodes.wait(lambda: nodes.alarms(0), "the stall")
-    assert "for the proposals of node2, node3; not connected: node2, node3" in nodes.alarms(0)[0]
+    assert (
+        "node2, node3, before it signs anything; not connected: node2, node3" in nodes.alarms(0)[0]
+    )
     nodes.start([2])
     nodes.reach(1, [0, 1, 2])

@@ -14,7 +14,7 @@ from dflc_node.errors import DflcError, UsageError
 from dflc_node.home.settings import task_options
 from dflc_node.tasks import catalogue
 from dflc_node.tasks.builtin import images, partitions
-from dflc_node.tasks.builtin.shards import Shard
+from dflc_node.tasks.builtin.site_images import SiteImages
 from dflc_node.tasks.task import Site, Turn
 from tests.conftest import FASHION_MNIST
 from tests.tasks.test_own import update_of
@@ -104,16 +104,21 @@ def test_partitions_skew_as_asked():
 
 
 def test_incremental_data_grows_and_keeps_what_it_had():
-    shard = Shard(site(incremental=True), 32)
-    assert [len(shard.available(round)) for round in (1, 2, 20, 99)] == [750, 1500, 15000, 15000]
-    assert set(shard.available(1)) < set(shard.available(2))
-    assert not set(shard.available(99)) & set(Shard(site(1), 32).available(1))
+    site_images = SiteImages(site(incremental=True), 32)
+    assert [len(site_images.available(round)) for round in (1, 2, 20, 99)] == [
+        750,
+        1500,
+        15000,
+        15000,
+    ]
+    assert set(site_images.available(1)) < set(site_images.available(2))
+    assert not set(site_images.available(99)) & set(SiteImages(site(1), 32).available(1))
 
 
 def test_a_site_that_is_dealt_nothing_sends_nothing(cifar):
     options = site(0, {"data": str(cifar)}, dataset="cifar10", network="mlp").options
     empty = Site(127, 128, "cpu", 0, options)
-    assert len(Shard(empty, 32).examples(Turn(1)).labels) == 0
+    assert len(SiteImages(empty, 32).examples(Turn(1)).labels) == 0
     assert not any(a.any() for a in update_of(catalogue.build("vision", empty)).parameters.values())
 
 

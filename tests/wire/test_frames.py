@@ -26,7 +26,7 @@ def hostile(draw):
     return draw(st.sampled_from([junk, head, head + junk[:1] + tail, head + huge + tail]))
 
 
-@pytest.mark.parametrize("decoder", [frames.NOTES, frames.LABEL, frames.HELLO, STATES])
+@pytest.mark.parametrize("decoder", [frames.CONTROL, frames.BULK_HEADER, frames.HELLO, STATES])
 @given(data=hostile())
 @example(data=b"\x91" * frames.MAX_FRAME)
 @example(data=b"\x91\x92\xa1\xff\x00")
@@ -44,11 +44,11 @@ def test_any_bytes_decode_or_are_a_fault_without_a_large_allocation(decoder, dat
 
 
 def test_a_batch_is_split_to_fit_and_keeps_its_order():
-    notes = [LARGEST, LARGEST, *(Aux(round, 0, 0, 1) for round in range(5000))]
-    stream, found = BytesIO(frames.batch(notes)), []
+    messages = [LARGEST, LARGEST, *(Aux(round, 0, 0, 1) for round in range(5000))]
+    stream, found = BytesIO(frames.batch(messages)), []
     while prefix := stream.read(frames.PREFIX):
-        found += frames.NOTES.decode(stream.read(frames.checked_length(int.from_bytes(prefix))))
-    assert found == notes
+        found += frames.CONTROL.decode(stream.read(frames.checked_length(int.from_bytes(prefix))))
+    assert found == messages
 
 
 @pytest.mark.parametrize("length", [0, 5, STRIPE, 2 * STRIPE + 1])

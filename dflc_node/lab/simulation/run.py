@@ -20,7 +20,7 @@ from dflc_node.lab.simulation import schemes
 from dflc_node.lab.simulation.adaptive import Adaptive
 from dflc_node.lab.simulation.failures import Failures, fatal
 from dflc_node.lab.simulation.trial import AGREED, ATTACKS, Trial
-from dflc_node.ledger.genesis import Charter, Genesis, Identity
+from dflc_node.ledger.genesis import Genesis, GenesisDocument, Member
 from dflc_node.ledger.state import State
 from dflc_node.network.addresses import Address
 from dflc_node.tasks import catalogue
@@ -34,16 +34,18 @@ _UNUSED_ADDRESS = Address("localhost", 1)  # local settings cannot be checked wi
 
 
 @cache
-def _members(nodes: int) -> tuple[list[Keys], tuple[Identity, ...]]:
+def _members(nodes: int) -> tuple[list[Keys], tuple[Member, ...]]:
     keys = deal(nodes)
-    return keys, tuple(own.identity() for own in keys)
+    return keys, tuple(own.public() for own in keys)
 
 
 class Run:
     def __init__(self, trial: Trial) -> None:
         self._trial, self._plan = trial, trial.plan()
         start, model, base = self._plan.start(trial.nodes, in_memory)
-        self._genesis = genesis = Genesis.of(Charter(members=_members(trial.nodes)[1], start=start))
+        self._genesis = genesis = Genesis.of(
+            GenesisDocument(members=_members(trial.nodes)[1], start=start)
+        )
         self._frozen = views(start.frozen, base.data) if base else {}
         self.scheme = self._scheme(model)
         self._pooled = trial.method().name == "centralised"
@@ -54,9 +56,9 @@ class Run:
         self._proofs: dict[int, Proof] = {}
         self._starts = {flag.name: flag.start for flag in trial.flags()}
         flags = [flag for flag in trial.flags() if flag.name not in ("equivocate", "silent")]
-        self._villains = {n: Stack(flags, ATTACKS) for n in trial.villains() if not self._pooled}
-        self._honest = [node for node in range(len(self._tasks)) if node not in self._villains]
-        for node, stack in self._villains.items():
+        self._attackers = {n: Stack(flags, ATTACKS) for n in trial.attacking() if not self._pooled}
+        self._honest = [node for node in range(len(self._tasks)) if node not in self._attackers]
+        for node, stack in self._attackers.items():
             stack.cast(Role(genesis, self.scheme.payloads, in_memory, self._overhear))
             for attack in stack.attacks:
                 if isinstance(attack, Adaptive):
@@ -71,7 +73,7 @@ class Run:
             self.advance()
             if self.round == trial.rounds or (trial.every and self.round % trial.every == 0):
                 yield {"round": self.round, **self._measure()}
-        self._villains.clear()  # they point back here, which would keep the models in memory
+        self._attackers.clear()  # they point back here, which would keep the models in memory
 
     def advance(self) -> None:
         self.round += 1
@@ -79,8 +81,8 @@ class Run:
         for node in set(self._honest) - missing:
             self._sent[node] = self._propose(node, Stack([]), tuple(proofs.values()))
         if isinstance(self.scheme, schemes.Gossip) and self._has_begun(*self._starts):
-            self.scheme.follow(min(self._sent), list(self._villains))
-        attackers = [node for node in self._villains if node not in missing and node not in proofs]
+            self.scheme.follow(min(self._sent), list(self._attackers))
+        attackers = [node for node in self._attackers if node not in missing and node not in proofs]
         forged = self._forge([] if self._has_begun("silent") else attackers)
         second = self._equivocate(forged) if self._has_begun("equivocate") else {}
         before = self._held()
@@ -97,32 +99,32 @@ class Run:
     def _missing(self) -> set[int]:
         """Attackers are never late, so the policies leave out F honest nodes."""
         trial, honest = self._trial, self._honest
-        count = self._genesis.quorums.faulty
+        count = self._genesis.membership.quorums.faulty
         orders = {
             "rotating": lambda: np.roll(honest, -count * self.round),
             "random": lambda: np.random.default_rng([trial.seed, self.round]).permutation(honest),
             "fixed": lambda: np.array(honest),
         }
         # If the attackers propose nothing valid, a subset needs every honest node.
-        if isinstance(self.scheme, schemes.Agreed) and self._has_begun(
+        if isinstance(self.scheme, schemes.Consensus) and self._has_begun(
             "silent", "nan", "equivocate"
         ):
-            count -= len(self._villains)
+            count -= len(self._attackers)
         named = (
             orders[trial.missing]().tolist() if trial.missing in orders else trial.listed_missing()
         )
         return set() if self._pooled else set(list(named)[:count])
 
-    def _propose(self, node: int, conduct: Stack, proofs: tuple[Proof, ...] = ()) -> Blob:
+    def _propose(self, node: int, hooks: Stack, proofs: tuple[Proof, ...] = ()) -> Blob:
         """As in the daemon, a node whose training fails proposes an empty update."""
-        payload = self._train(node, conduct, proofs)
+        payload = self._train(node, hooks, proofs)
         if payload is None:
             payload = in_memory([self.scheme.payloads.trailer(1, proofs)])
-        return conduct.payload(self._parent(), payload)
+        return hooks.payload(self._parent(), payload)
 
-    def _train(self, node: int, conduct: Stack, proofs: tuple[Proof, ...]) -> Blob | None:
+    def _train(self, node: int, hooks: Stack, proofs: tuple[Proof, ...]) -> Blob | None:
         task, model, payloads = self._tasks[node], self.scheme.models[node], self.scheme.payloads
-        layout, show = self._genesis.layout, partial(conduct.examples, self.round)
+        layout, show = self._genesis.layout, partial(hooks.examples, self.round)
         turn = Turn(self.round, show=show, entropy=self._sites[node].entropy(self.round))
         try:
             task.load(layout.named(model.data))
@@ -131,7 +133,7 @@ class Run:
             self._failures.raised(node, self.round, error)
             return None
         self._failures.trained(node)
-        conduct.update(self.round, layout.flat(model.data), layout.flat(self._update))
+        hooks.update(self.round, layout.flat(model.data), layout.flat(self._update))
         with suppress(FloatingPointError):
             payload = in_memory(payloads.write(self._update, model.data, 1, proofs))
             if not payloads.check(payload):
@@ -142,7 +144,7 @@ class Run:
     def _forge(self, attackers: list[int]) -> dict[int, Blob]:
         forged: dict[int, Blob] = {}
         for node in attackers:
-            stack = self._villains[node]
+            stack = self._attackers[node]
             crafts = any(isinstance(a, Crafted) and a.start <= self.round for a in stack.attacks)
             # Colluders would all craft the same, so one does it for all.
             forged[node] = forged[attackers[0]] if crafts and forged else self._propose(node, stack)
@@ -153,9 +155,9 @@ class Run:
         second, parent = {}, self._parent()
         for node, change in self.scheme.changes(forged).items():
             second[node] = in_memory(self.scheme.payloads.write_change(-change, 1))
-            if isinstance(self.scheme, schemes.Agreed):
+            if isinstance(self.scheme, schemes.Consensus):
                 key = bytes.fromhex(_members(self._trial.nodes)[0][node].signing)
-                sign = partial(Signer(self._genesis.roster, node, key).header, self.round)
+                sign = partial(Signer(self._genesis.membership, node, key).header, self.round)
                 versions = (forged.pop(node), second[node])
                 self._proofs[node] = Proof(
                     *(sign(parent.digest, len(v), v.digest) for v in versions)
@@ -163,7 +165,7 @@ class Run:
         return second
 
     def _parent(self) -> State:
-        if isinstance(self.scheme, schemes.Agreed):
+        if isinstance(self.scheme, schemes.Consensus):
             return self.scheme.snapshot.state
         return structs.replace(self._genesis.state, round=self.round - 1)
 
@@ -171,7 +173,7 @@ class Run:
         return [self._sent[node] for node in sorted(self._sent)]
 
     def _foresee(self, attacker: int, payload: Blob) -> schemes.Outlook:
-        sent = self._sent | dict.fromkeys(self._villains, payload)
+        sent = self._sent | dict.fromkeys(self._attackers, payload)
         return self.scheme.foresee(self.round, sent, attacker)
 
     def _measure(self) -> Row:
@@ -182,9 +184,9 @@ class Run:
         row: Row = {name: mean(values) for name, values in table.items()}
         row["spread"] = max(first) - min(first)
         row["distance"] = max(float(np.linalg.norm(layout.flat(m.data) - origin)) for m in held)
-        if isinstance(self.scheme, schemes.Agreed):
+        if isinstance(self.scheme, schemes.Consensus):
             state = self.scheme.snapshot.state
-            row["attackers_weight"] = sum(state.weights[node] for node in self._villains)
+            row["attackers_weight"] = sum(state.weights[node] for node in self._attackers)
             row["least_honest_trust"] = min(state.trust[node] for node in self._honest)
         row["rounds_moved"] = self._rounds_moved
         row["failed_updates"], row["first_failure"] = self._failures.count, self._failures.first
@@ -212,7 +214,7 @@ class Run:
     def _scheme(self, model: Blob) -> schemes.Scheme:
         trial, genesis, method = self._trial, self._genesis, self._trial.method()
         if method.name in AGREED:
-            return schemes.Agreed(genesis, model)
+            return schemes.Consensus(genesis, model)
         if method.name == "balance":
             return schemes.Balance(genesis, model, trial.rounds, **method.options)
         if method.name == "d-fedavg":

@@ -29,7 +29,7 @@ class Scheme(ABC):
     def __init__(self, genesis: Genesis, model: Blob) -> None:
         self.layout = genesis.layout
         self.payloads = Payloads(genesis)
-        self.models = dict.fromkeys(range(genesis.quorums.nodes), model)
+        self.models = dict.fromkeys(range(genesis.membership.quorums.nodes), model)
 
     @abstractmethod
     def advance(self, round: int, sent: Sent, second: Sent) -> None:
@@ -52,7 +52,7 @@ class Scheme(ABC):
         return in_memory(map(raw, (parameters.astype(np.float32), *medians)))
 
 
-class Agreed(Scheme):
+class Consensus(Scheme):
     """The daemon's own step."""
 
     def __init__(self, genesis: Genesis, model: Blob) -> None:
@@ -61,11 +61,11 @@ class Agreed(Scheme):
         self.snapshot = Snapshot(genesis.state, {model.digest: model})
 
     def advance(self, round: int, sent: Sent, second: Sent) -> None:
-        self.snapshot = after = self._transition.step(self.snapshot, sent)
+        self.snapshot = after = self._transition.apply(self.snapshot, sent)
         self.models = dict.fromkeys(self.models, after.blobs[after.state.model])
 
     def foresee(self, round: int, sent: Sent, attacker: int) -> Outlook:
-        after = self._transition.step(self.snapshot, sent)
+        after = self._transition.apply(self.snapshot, sent)
         step = self.layout.flat(after.model) - self.layout.flat(self.snapshot.model)
         return Outlook(step, after.state.trust[attacker])
 

@@ -43,7 +43,7 @@ class Trial:
         texts = self.attack.split("+") if self.attack != "none" else ()
         return [catalogue.parse(text, ATTACKS) for text in texts]
 
-    def villains(self) -> list[int]:
+    def attacking(self) -> list[int]:
         count = Quorums.of(self.nodes).faulty if self.attackers is None else self.attackers
         return list(range(self.nodes - count, self.nodes)) if self.flags() else []
 
@@ -64,7 +64,7 @@ class Trial:
             raise UsageError(f"--nodes cannot be {self.nodes}; give 1 to {MAX_NODES}")
         self.plan()
         faulty = Quorums.of(self.nodes).faulty
-        if self.flags() and not 0 < len(self.villains()) <= faulty:
+        if self.flags() and not 0 < len(self.attacking()) <= faulty:
             raise UsageError(
                 f"{self.nodes} nodes tolerate {faulty} attackers, and an attack needs 1 to that "
                 "many; change --nodes or --attackers"

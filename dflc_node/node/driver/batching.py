@@ -9,10 +9,10 @@ from collections import defaultdict, deque
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from dflc_node.consensus.step import Durable, Kept
+from dflc_node.consensus.step import Durable, JournalEntry
 from dflc_node.replica.replica import Replica
 from dflc_node.wire import frames
-from dflc_node.wire.messages import Aux, Estimate, Note, Parcel, Ready, Term, Vote
+from dflc_node.wire.messages import Aux, BulkMessage, ControlMessage, Estimate, Ready, Term, Vote
 
 # Seconds for each unit of load, which is the peers times the members that share each core.
 PATIENCE = 0.001  # for the rest of a wave: several times what a write and its read cost
@@ -28,9 +28,9 @@ class Waves:
     readies: int = 0
     accepts: int = 0
 
-    def ends_one(self, vote: Vote | Estimate | Parcel, proposers: int) -> bool:
+    def ends_one(self, vote: Vote | Estimate | BulkMessage, proposers: int) -> bool:
         """`proposers` is how many can be expected to propose. A journalled payload is an ECHO."""
-        if type(vote) is Parcel:
+        if type(vote) is BulkMessage:
             self.echoes += 1
             return self.echoes >= proposers
         if type(vote) is Ready:
@@ -64,9 +64,9 @@ class GroupCommit:
         """Whether nothing is gained by waiting for more than these. Give each item once."""
         flush = False
         for item in items:
-            if type(item) is Kept:
+            if type(item) is JournalEntry:
                 round, vote = item
-                expected = self._expected(round, vote.proposer) if type(vote) is Parcel else 0
+                expected = self._expected(round, vote.proposer) if type(vote) is BulkMessage else 0
                 flush |= self._waves[round].ends_one(vote, expected)
         if len(self._waves) > 2:
             del self._waves[min(self._waves)]
@@ -74,19 +74,19 @@ class GroupCommit:
 
     def _expected(self, round: int, proposer: int) -> int:
         """This node's own proposal never waits, and nothing waits for a node that was absent."""
-        live, parent = self._replica.rounds.get(round), self._replica.state
+        live, parent = self._replica.live.get(round), self._replica.state
         if live is None or proposer == live.context.me:
             return 0
-        peers = live.context.listeners - live.context.terms.excluded
+        peers = live.context.listeners - live.context.config.excluded
         return len(peers & dict(parent.subset).keys() if parent.round else peers) + 1
 
 
-def framed_in_waves(notes: Sequence[Note]) -> bytes:
+def framed_in_waves(messages: Sequence[ControlMessage]) -> bytes:
     """Many messages are sorted into a frame for each kind, in the order that kinds first appear."""
-    if len(notes) <= _FEW:
-        return frames.batch(notes)
+    if len(messages) <= _FEW:
+        return frames.batch(messages)
     kinds = defaultdict(list)
-    for note in notes:
-        kinds[type(note)].append(note)
+    for message in messages:
+        kinds[type(message)].append(message)
     waves = (sorted(kind, key=lambda it: getattr(it, "proposer", 0)) for kind in kinds.values())
     return b"".join(map(frames.batch, waves))

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any, NamedTuple, Protocol
 
-from dflc_node.node.driver.fair_queue import Buffers
+from dflc_node.node.driver.fair_queue import FairQueue
 
 TRIVIAL = 512 * 1024  # bytes, below which changing threads costs more than the work
 # One thread keeps a lane's work in order. Only hashing and coding may overtake, by trust.
@@ -50,7 +50,7 @@ class Executor:
         self._loop = asyncio.get_running_loop()
         self._disk_in_memory = disk_in_memory
         self._pools = {lane: ThreadPoolExecutor(n, f"dflc-{lane}") for lane, n in THREADS.items()}
-        self._queue: Buffers[tuple[Work, Callable[[Any], object]]] = Buffers(ordering)
+        self._queue: FairQueue[tuple[Work, Callable[[Any], object]]] = FairQueue(ordering)
         self._idle = THREADS["consensus"]
         self._failure: asyncio.Future[None] = self._loop.create_future()
         self.on_loop = defaultdict[str, float](float)  # CPU seconds, by lane

@@ -16,7 +16,7 @@ T = TypeVar("T")
 FLOOR = 0.1
 
 
-class Buffers(Generic[T]):
+class FairQueue(Generic[T]):
     def __init__(self, ordering: str) -> None:
         self._by_trust = ordering == "trust"
         self._weights = [1.0] * MAX_NODES

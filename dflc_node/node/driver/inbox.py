@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
 from dflc_node.consensus.tally import Senders
-from dflc_node.node.driver.fair_queue import Buffers
+from dflc_node.node.driver.fair_queue import FairQueue
 from dflc_node.wire.messages import Message
 
 SENDER_BUDGET = 256  # messages that one sender may have waiting before it is no longer read
@@ -22,7 +22,7 @@ class _Batch(NamedTuple):
 
 class Inbox:
     def __init__(self, ordering: str) -> None:
-        self.queue: Buffers[Message] = Buffers(ordering)
+        self.queue: FairQueue[Message] = FairQueue(ordering)
         self._batches: dict[Hashable, _Batch] = {}  # by the bytes of their frame, if they had one
         self._unsorted = defaultdict[int, int](int)  # how many of those each peer was first to send
         self._senders: dict[Message, set[int]] = {}  # of each message in the queue

@@ -16,15 +16,15 @@ from dflc_node.storage.blobs import BlobStore
 from dflc_node.wire import frames
 from dflc_node.wire.blobs import STRIPE, Blob
 from dflc_node.wire.faults import Fault, FaultError
-from dflc_node.wire.messages import Fetched, Label, Parcel, Proposal, Repair, Shard
+from dflc_node.wire.messages import BulkHeader, BulkMessage, Fetched, Proposal, Repair, Shard
 
 log = logging.getLogger(__name__)
 
 
 def length_limits(genesis: Genesis, payload_limit: int) -> dict[type, int]:
-    """The most bytes that may follow each kind of label."""
+    """The most bytes that may follow each kind of head."""
     if genesis.settings.broadcast == "coded":
-        return {Shard: ErasureCode(genesis.quorums).fragment_length(payload_limit)}
+        return {Shard: ErasureCode(genesis.membership.quorums).fragment_length(payload_limit)}
     return {Proposal: payload_limit, Repair: payload_limit}
 
 
@@ -47,7 +47,7 @@ class Links:
         self._publish = events.publish
         self._limits = limits
         self._served = asyncio.Event()
-        self.receiving: dict[int, Label] = {}  # of the payload that is coming from each peer
+        self.receiving: dict[int, BulkHeader] = {}  # of the payload that is coming from each peer
         events.on(Settled, lambda _: self._served.set())
 
     def connected(self, peer: int, cipher: str) -> None:
@@ -65,27 +65,27 @@ class Links:
     async def frame(self, peer: int, frame: bytes) -> int:
         if not (count := self._driver.inbox.join(peer, frame)):
             try:
-                notes = frames.decode(frames.NOTES, frame)
+                messages = frames.decode(frames.CONTROL, frame)
             except FaultError as error:
                 self.fault(peer, error.fault, str(error))
                 return 0
-            self._driver.receive(peer, notes, frame)
-            count = len(notes)
+            self._driver.receive(peer, messages, frame)
+            count = len(messages)
         await self._room_for(peer)
         return count
 
-    async def parcel(
-        self, peer: int, label: Label, length: int, stripes: AsyncIterator[memoryview]
+    async def bulk_message(
+        self, peer: int, head: BulkHeader, length: int, stripes: AsyncIterator[memoryview]
     ) -> bool:
-        if isinstance(label, Fetched):
-            return await self._requests.answered(peer, label.request, length, stripes)
-        frames.checked_length(length, self._limits.get(type(label), 0))
-        self.receiving[peer] = label
+        if isinstance(head, Fetched):
+            return await self._requests.answered(peer, head.request, length, stripes)
+        frames.checked_length(length, self._limits.get(type(head), 0))
+        self.receiving[peer] = head
         try:
-            body = await self._spool(label.proposer, length, stripes)
+            body = await self._spool(head.proposer, length, stripes)
         finally:
             del self.receiving[peer]
-        self._driver.receive(peer, [Parcel(label, body)])
+        self._driver.receive(peer, [BulkMessage(head, body)])
         await self._room_for(peer)
         return False
 

@@ -25,8 +25,8 @@ from dflc_node.node.events import Counted, Events, Faulted, Settled
 from dflc_node.storage.disk import Disk
 from dflc_node.wire import frames
 from dflc_node.wire.faults import Fault, FaultError
+from dflc_node.wire.membership import Membership
 from dflc_node.wire.messages import Certificate, FetchCheckpoint
-from dflc_node.wire.signing import Roster
 
 log = logging.getLogger(__name__)
 
@@ -54,7 +54,7 @@ class StateSync:
         requests: Requests,
         executor: Executor,
         events: Events,
-        roster: Roster,
+        membership: Membership,
         connected: Collection[int],
         busy: Callable[[], bool],
     ) -> None:
@@ -64,7 +64,7 @@ class StateSync:
         self._requests = requests
         self._executor = executor
         self._publish = events.publish
-        self._roster = roster
+        self._membership = membership
         self._connected = connected
         self._busy = busy
         self._behind = asyncio.Event()
@@ -78,7 +78,7 @@ class StateSync:
     def hopeless(self) -> bool:
         """Whether the home lacks its checkpoint, and every peer has said that it does too."""
         helpless = self._empty_handed | self._forgers
-        return bool(self._disk.lack) and len(helpless) == self._roster.quorums.nodes - 1
+        return bool(self._disk.lack) and len(helpless) == self._membership.quorums.nodes - 1
 
     @property
     def _lag(self) -> int:
@@ -134,7 +134,7 @@ class StateSync:
 
     async def _choose(self) -> tuple[Offer | None, set[int]]:
         """The checkpoint that most peers offer as their rounds go on, and who answered."""
-        honest = self._roster.quorums.one_honest
+        honest = self._membership.quorums.one_honest
         for _ in range(_SURVEYS):
             answers = await self._survey()
             offers = {offer.state.digest: offer for offer in answers.values() if offer}
@@ -157,7 +157,7 @@ class StateSync:
                 if (body := answer.result()) is not None:
                     answers[asked[answer]] = self._read_offer(asked[answer], body)
             backers = Counter(offer.state.digest for offer in answers.values() if offer)
-            if max(backers.values(), default=0) >= self._roster.quorums.one_honest:
+            if max(backers.values(), default=0) >= self._membership.quorums.one_honest:
                 break
             if backers:
                 deadline = min(deadline, 2 * monotonic() - started + SHORTLY / 2)
@@ -171,7 +171,7 @@ class StateSync:
         """None unless it would take this node forward."""
         try:
             offer = frames.decode(_OFFER, body) if body else None
-            if offer and not certifies(self._roster, *offer):
+            if offer and not certifies(self._membership, *offer):
                 raise FaultError(Fault.BAD_CHECKPOINT, "its certificate does not hold")
         except FaultError as error:
             self._discredit(peer, error)
@@ -196,7 +196,9 @@ class StateSync:
                 if done < transfer.states[-1].round <= self._replica.state.round:
                     break
                 # Those that hold it may all be faulty and drip it, while others have a newer one.
-                doubtful = len(sources) <= self._roster.quorums.faulty and sources != self._peers
+                doubtful = (
+                    len(sources) <= self._membership.quorums.faulty and sources != self._peers
+                )
                 if doubtful and monotonic() > started + self._allowance:
                     self._allowance *= 2
                     break

@@ -10,7 +10,7 @@ from dflc_node.errors import DamageError
 from dflc_node.ledger.genesis import Genesis
 from dflc_node.ledger.state import Snapshot
 from dflc_node.network.session import Session
-from dflc_node.network.token_bucket import Budget
+from dflc_node.network.token_bucket import TokenBucket
 from dflc_node.node.driver.executor import Executor, Work
 from dflc_node.node.driver.outbox import Send
 from dflc_node.node.driver.requests import MAX_OUTSTANDING
@@ -22,13 +22,13 @@ from dflc_node.wire.blobs import STRIPE, Blob, Bytes, Digester
 from dflc_node.wire.faults import Fault
 from dflc_node.wire.frames import encode
 from dflc_node.wire.messages import (
+    BulkMessage,
     Fetch,
     FetchCheckpoint,
     Fetched,
     FetchIndex,
     FetchStates,
     FetchStripes,
-    Parcel,
 )
 
 log = logging.getLogger(__name__)
@@ -52,9 +52,9 @@ class SyncServer:
         self._sessions = sessions
         self._executor = executor
         self._publish = events.publish
-        self._page = states_per_answer(genesis.quorums.nodes)
-        self._rate = max(genesis.layout.nbytes * (2 + genesis.quorums.nodes / 2), 2**24)
-        self._queues = [asyncio.Queue[Fetch](MAX_OUTSTANDING) for _ in genesis.members]
+        self._page = states_per_answer(genesis.membership.quorums.nodes)
+        self._rate = max(genesis.layout.nbytes * (2 + genesis.membership.quorums.nodes / 2), 2**24)
+        self._queues = [asyncio.Queue[Fetch](MAX_OUTSTANDING) for _ in genesis.membership.seats]
         self._certificate = disk.stored.certificate
         # A slow link takes many rounds for one checkpoint, which the disk prunes meanwhile.
         self._pinned: dict[int, Snapshot] = {}
@@ -81,7 +81,7 @@ class SyncServer:
 
     async def _serve(self, peer: int) -> None:
         """A peer may take about one checkpoint a second."""
-        budget = Budget(5 * self._rate, per_second=self._rate)
+        budget = TokenBucket(5 * self._rate, per_second=self._rate)
         while True:
             try:
                 async with asyncio.timeout(PINNED if peer in self._pinned else None):
@@ -90,7 +90,7 @@ class SyncServer:
                 del self._pinned[peer]
                 continue
             answer = Blob(await self._answer(peer, request), b"")
-            self._send((peer,), Parcel(Fetched(request), answer))
+            self._send((peer,), BulkMessage(Fetched(request), answer))
             pause = budget.spend(max(len(answer), _LEAST))
             del answer
             if session := self._sessions.get(peer):  # no more waits in memory than one answer

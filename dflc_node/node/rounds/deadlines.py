@@ -12,7 +12,7 @@ GONE = 1.0  # seconds after which a disconnected peer gets no grace
 AIM = 0.8  # the share of the grace that a slow node dares to use
 
 
-class Waiting:
+class Deadlines:
     def __init__(self, settings: Agreed, me: int, now: float) -> None:
         self._policy = settings.waiting
         self._grace = settings.grace

@@ -1,11 +1,11 @@
 """What a node learns of its own speed, so that a slow one still makes its rounds."""
 
-from dflc_node.node.rounds.deadlines import Waiting
+from dflc_node.node.rounds.deadlines import Deadlines
 
 
-class Pace:
-    def __init__(self, waiting: Waiting) -> None:
-        self._waiting = waiting
+class StragglerPolicy:
+    def __init__(self, deadlines: Deadlines) -> None:
+        self._deadlines = deadlines
         self._slow = False  # the last training was cut short
         self._caution = 0.0  # how much earlier to stop, after missing rounds
         # Seconds, as last measured:
@@ -15,7 +15,7 @@ class Pace:
 
     def round_ended(self, *, missed: bool) -> None:
         """What a slow node measures leaves out how late it learns that a round has begun."""
-        grace = self._waiting.grace
+        grace = self._deadlines.grace
         if not self._slow:
             self._caution = 0.0
         elif missed:
@@ -26,23 +26,23 @@ class Pace:
     def trained(self, seconds: float, *, cut: bool) -> None:
         """Of the time that a cut training would have taken, all that is known is: longer."""
         needed, self._slow = seconds + self.delivering, cut
-        self._waiting.estimate = 2 * max(needed, self._waiting.delay) if cut else needed
+        self._deadlines.estimate = 2 * max(needed, self._deadlines.delay) if cut else needed
 
     @property
     def estimate_ms(self) -> int:
-        return max(round(self._waiting.estimate * 1000), 1)
+        return max(round(self._deadlines.estimate * 1000), 1)
 
     @property
     def deadline(self) -> float:
-        return self._waiting.deadline(self.stepping + self.delivering + self._caution)
+        return self._deadlines.deadline(self.stepping + self.delivering + self._caution)
 
     @property
     def too_slow_to_evaluate(self) -> bool:
         """A node that only just makes its rounds has no time for a measurement that all share."""
-        return self._slow and self.evaluating > self._waiting.grace
+        return self._slow and self.evaluating > self._deadlines.grace
 
     @property
     def too_late_to_train(self) -> bool:
         """A slow node that has fallen behind sits a round out, to be in time for the next."""
-        late = self._slow and self._waiting.quorum_at is not None
-        return late and self.stepping + self.delivering > self._waiting.grace / 2
+        late = self._slow and self._deadlines.quorum_at is not None
+        return late and self.stepping + self.delivering > self._deadlines.grace / 2

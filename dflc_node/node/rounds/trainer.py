@@ -16,11 +16,11 @@ from dflc_node.ledger.state import Snapshot
 from dflc_node.network.waits import at_most
 from dflc_node.node.driver.driver import Driver
 from dflc_node.node.events import Advanced, Evaluated, Events, TaskReady, Trained, TrainingFailed
-from dflc_node.node.hooks import Conduct
+from dflc_node.node.hooks import FaultHooks
 from dflc_node.node.progress import MAX_FAILURES
-from dflc_node.node.rounds.deadlines import Waiting
+from dflc_node.node.rounds.deadlines import Deadlines
 from dflc_node.node.rounds.runner import TaskRunner
-from dflc_node.node.rounds.stragglers import Pace
+from dflc_node.node.rounds.stragglers import StragglerPolicy
 from dflc_node.tasks.measuring import as_metrics
 from dflc_node.tasks.own import own_traceback, summary
 from dflc_node.tasks.task import Turn
@@ -55,16 +55,16 @@ class Trainer:
         me: int,
         driver: Driver,
         runner: TaskRunner,
-        conduct: Conduct,
-        waiting: Waiting,
+        hooks: FaultHooks,
+        deadlines: Deadlines,
         events: Events,
         make_blob: MakeBlob,
     ) -> None:
         self._me = me
         self._driver, self._replica = driver, driver.replica
         self._runner = runner
-        self._conduct = conduct
-        self._waiting = waiting
+        self._hooks = hooks
+        self._deadlines = deadlines
         self._publish = events.publish
         self._make_blob = make_blob
         self._layout, self._payloads = genesis.layout, Payloads(genesis)
@@ -75,7 +75,7 @@ class Trainer:
         self._measured.set()
         self._failures = 0
         self._unmeasured = ""  # why evaluation last failed
-        self._pace = Pace(waiting)
+        self._stragglers = StragglerPolicy(deadlines)
         self._proposed_at: float | None = None
         events.on(Advanced, self._begin)
         events.on(Decided, self._on_decided)
@@ -102,7 +102,7 @@ class Trainer:
         if self._attempt and self._renewed.is_set():  # the task never got to that model
             self._publish(Evaluated(self._attempt.round - 1, None))
         state, computed = event.snapshot.state, event.cause == "computed"
-        self._pace.round_ended(missed=self._me not in dict(state.subset))
+        self._stragglers.round_ended(missed=self._me not in dict(state.subset))
         self._attempt = _Attempt(event.snapshot, event.since, evaluate=computed)
         self._proposed_at = None
         self._renewed.set()
@@ -122,14 +122,14 @@ class Trainer:
         """This node's proposal has reached a quorum."""
         attempt, proposed_at = self._attempt, self._proposed_at or 0
         # Time spent waiting for peers to connect is no part of a transfer.
-        if attempt and event.round == attempt.round and proposed_at > self._waiting.last_join:
-            self._pace.delivering = attempt.encoding + monotonic() - proposed_at
+        if attempt and event.round == attempt.round and proposed_at > self._deadlines.last_join:
+            self._stragglers.delivering = attempt.encoding + monotonic() - proposed_at
 
     async def _take_turn(self, attempt: _Attempt) -> None:
         replica, payload = self._replica, None
         try:
             await self._load_and_evaluate(attempt)
-            sits_out = self._pace.too_late_to_train and self._me not in replica.awaited()
+            sits_out = self._stragglers.too_late_to_train and self._me not in replica.awaited()
             if attempt.abandoned or sits_out or not replica.wants_proposal():
                 return
             payload = await self._runner.call(partial(self._train, attempt, replica.accusations()))
@@ -140,7 +140,7 @@ class Trainer:
         except Exception as error:
             self._on_failure(attempt, error)
         if payload is None:
-            empty = self._payloads.trailer(self._pace.estimate_ms, replica.accusations())
+            empty = self._payloads.trailer(self._stragglers.estimate_ms, replica.accusations())
             payload = self._make_blob([empty])
         if (
             early := self._propose_at(attempt, payload) - monotonic()
@@ -154,10 +154,10 @@ class Trainer:
         """Rounds in which nobody has anything to send would otherwise fill the ledger at speed."""
         parent = attempt.snapshot.state
         idle = parent.round and not any(parent.weights) and not self._payloads.holds_update(payload)
-        return max(self._waiting.propose_at, attempt.began + self._idle_pause if idle else 0)
+        return max(self._deadlines.propose_at, attempt.began + self._idle_pause if idle else 0)
 
     async def _load_and_evaluate(self, attempt: _Attempt) -> None:
-        hurried = self._pace.too_slow_to_evaluate and self._replica.wants_proposal()
+        hurried = self._stragglers.too_slow_to_evaluate and self._replica.wants_proposal()
         measured, evaluate = None, attempt.evaluate and not hurried
         try:
             measured = await self._runner.call(partial(self._load, attempt, evaluate=evaluate))
@@ -195,34 +195,34 @@ class Trainer:
             self._unmeasured = cause
             return None
         finally:
-            self._pace.evaluating = monotonic() - started
+            self._stragglers.evaluating = monotonic() - started
 
     def _train(self, attempt: _Attempt, proofs: tuple[Proof, ...]) -> Blob:
         started = attempt.asked_at = monotonic()
         update = self._layout.named(self._update)
-        show = partial(self._conduct.examples, attempt.round)
+        show = partial(self._hooks.examples, attempt.round)
         expired, entropy = partial(self._expired, attempt), self._runner.site.entropy(attempt.round)
         self._runner.task.train(Turn(attempt.round, expired, show, entropy), update)
-        self._conduct.update(
+        self._hooks.update(
             attempt.round, *map(self._layout.flat, (attempt.snapshot.model, self._update))
         )
 
         trained = monotonic()
         attempt.training = trained - started
-        self._pace.trained(trained - attempt.began, cut=attempt.cut)
+        self._stragglers.trained(trained - attempt.began, cut=attempt.cut)
 
         payloads = self._payloads
         pieces = payloads.write(
-            self._update, attempt.snapshot.model, self._pace.estimate_ms, proofs
+            self._update, attempt.snapshot.model, self._stragglers.estimate_ms, proofs
         )
         payload = self._make_blob(pieces)
         if payloads.check(payload):
             raise DflcError("a buffer of the model holds NaN")
         attempt.encoding = monotonic() - trained
-        return self._conduct.payload(attempt.snapshot.state, payload)
+        return self._hooks.payload(attempt.snapshot.state, payload)
 
     def _expired(self, attempt: _Attempt) -> bool:
         now = monotonic()
-        self._pace.stepping, attempt.asked_at = now - attempt.asked_at, now
-        attempt.cut = attempt.cut or attempt.abandoned or now >= self._pace.deadline
+        self._stragglers.stepping, attempt.asked_at = now - attempt.asked_at, now
+        attempt.cut = attempt.cut or attempt.abandoned or now >= self._stragglers.deadline
         return attempt.cut

@@ -14,7 +14,7 @@ from dflc_node.node.telemetry.http import Services
 from dflc_node.tasks.task import Task
 
 
-class Front:
+class Handlers:
     def __init__(
         self, home: Home, status: Callable[[], NodeStatus], registry: CollectorRegistry, task: Task
     ) -> None:

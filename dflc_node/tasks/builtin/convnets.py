@@ -8,7 +8,7 @@ from torch import nn
 
 from dflc_node.aggregation.layout import Array
 from dflc_node.tasks.builtin.images import CLASSES, SHAPES
-from dflc_node.tasks.builtin.shards import Shard
+from dflc_node.tasks.builtin.site_images import SiteImages
 from dflc_node.tasks.pytorch import TorchTask, prepare
 from dflc_node.tasks.task import Site, Turn
 
@@ -61,7 +61,7 @@ def blank(site: Site) -> TorchTask:
 
 def make(site: Site) -> TorchTask:
     site, recipe = prepare(site), RECIPES[site.options["network"]]
-    shard, model = Shard(site, recipe.batch, recipe.tests), network(site)
+    site_images, model = SiteImages(site, recipe.batch, recipe.tests), network(site)
     optimizer = torch.optim.SGD(model.parameters(), momentum=0.9, fused=True)
     channels = -1 if site.options["network"] == "lenet5" else 3  # a stock ResNet takes colour
 
@@ -71,9 +71,11 @@ def make(site: Site) -> TorchTask:
         return found
 
     def train(_: nn.Module, turn: Turn) -> None:
-        pixels, labels = (torch.from_numpy(a).to(site.device) for a in shard.examples(turn)[:2])
+        pixels, labels = (
+            torch.from_numpy(a).to(site.device) for a in site_images.examples(turn)[:2]
+        )
         optimizer.param_groups[0]["lr"] = recipe.rate / (1 + (turn.round - 1) / recipe.halved_at)
-        for batch in shard.batches(turn, len(labels)):
+        for batch in site_images.batches(turn, len(labels)):
             optimizer.zero_grad()
             nn.functional.cross_entropy(scores(pixels[batch]), labels[batch]).backward()
             optimizer.step()
@@ -82,4 +84,4 @@ def make(site: Site) -> TorchTask:
         parts = torch.tensor(pixels, device=site.device).split(250)
         return np.concatenate([scores(part).argmax(dim=1).numpy(force=True) for part in parts])
 
-    return TorchTask(model, train, lambda _: shard.measure(classify)).at(site)
+    return TorchTask(model, train, lambda _: site_images.measure(classify)).at(site)

@@ -12,7 +12,7 @@ import numpy as np
 from dflc_node.aggregation.layout import Array, Weights
 from dflc_node.aggregation.structure import Structure, Tensor
 from dflc_node.tasks.builtin.images import CLASSES, SHAPES
-from dflc_node.tasks.builtin.shards import Shard
+from dflc_node.tasks.builtin.site_images import SiteImages
 from dflc_node.tasks.task import Site, Task, Turn
 
 HIDDEN, BATCH, LEARNING_RATE = 32, 32, 0.1
@@ -20,8 +20,8 @@ _NAMES = ("hidden.weight", "hidden.bias", "output.weight", "output.bias")  # as 
 
 
 class Perceptron(Task):
-    def __init__(self, site: Site, shard: Shard | None) -> None:
-        self._shard = shard
+    def __init__(self, site: Site, site_images: SiteImages | None) -> None:
+        self._images = site_images
         inputs, rng = prod(SHAPES[site.options["dataset"]]) // 4, np.random.default_rng(site.seed)
         arrays = []
         for before, after in ((inputs, HIDDEN), (HIDDEN, CLASSES)):
@@ -39,11 +39,11 @@ class Perceptron(Task):
         self._model = model.parameters
 
     def train(self, turn: Turn, update: Weights) -> None:
-        assert self._shard is not None
-        pixels, labels, *_ = self._shard.examples(turn)
+        assert self._images is not None
+        pixels, labels, *_ = self._images.examples(turn)
         features, truth = _features(pixels), np.eye(CLASSES, dtype=np.float32)[labels]
         w1, b1, w2, b2 = trained = [self._model[name].copy() for name in _NAMES]
-        for batch in self._shard.batches(turn, len(labels)):
+        for batch in self._images.batches(turn, len(labels)):
             inputs = features[batch]
             hidden = np.maximum(inputs @ w1.T + b1, 0)
             scores = hidden @ w2.T + b2
@@ -60,8 +60,8 @@ class Perceptron(Task):
             np.subtract(array, self._model[name], out=update.parameters[name])
 
     def evaluate(self) -> Mapping[str, float]:
-        assert self._shard is not None
-        return self._shard.measure(self._classify)
+        assert self._images is not None
+        return self._images.measure(self._classify)
 
     def _classify(self, pixels: Array) -> Array:
         w1, b1, w2, b2 = (self._model[name] for name in _NAMES)
@@ -82,4 +82,4 @@ def blank(site: Site) -> Perceptron:
 
 
 def make(site: Site) -> Perceptron:
-    return Perceptron(site, Shard(site, BATCH))
+    return Perceptron(site, SiteImages(site, BATCH))

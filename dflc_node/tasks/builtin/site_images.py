@@ -18,7 +18,7 @@ def stamp(pixels: Array) -> None:
     pixels[..., -4:, -4:] = 255
 
 
-class Shard:
+class SiteImages:
     def __init__(self, site: Site, batch: int, tests: int | None = None) -> None:
         options = site.options
         self._site = site
