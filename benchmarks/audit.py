@@ -21,11 +21,11 @@ def fill(nodes):
     genesis = homes[0].genesis
     signers = [home.keys.identity_in(genesis, home.index, in_memory).signer for home in homes]
     disk, transition = (
-        Disk(homes[0].path, genesis, 0, recover=False),
+        Disk(homes[0].path, genesis, 0),
         Transition(genesis, in_memory),
     )
     payloads = dict.fromkeys(range(nodes.count), in_memory([transition.payloads.trailer(1, ())]))
-    snapshot = disk.snapshots[0]
+    snapshot = disk.snapshot(0)
     for round in range(1, ROUNDS + 1):
         snapshot = transition.apply(snapshot, payloads)
         digest, quorum = snapshot.state.digest, signers[: genesis.membership.quorums.one_honest]

@@ -26,9 +26,9 @@ class DiskError(DflcError):
 
 
 def check_format(what: object, found: object, known: int) -> None:
-    """Refuse a stored format that this release cannot read."""
-    if found != known:
+    """Refuse a stored format that this release cannot read. It reads all up to `known`."""
+    if found not in range(1, known + 1):
         raise DflcError(
-            f"{what} has format version {found!r}, and this dflc reads version {known}; "
+            f"{what} has format version {found!r}, and this dflc reads up to version {known}; "
             "use the release that wrote it, or a later one"
         )

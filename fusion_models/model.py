@@ -16,6 +16,7 @@ from fusion_models.networks import NETWORKS, Network
 from fusion_models.rules.rule import Rule
 
 FORMAT = 1
+EXPORT_FORMATS = (1, 2)  # of `dflc export`
 _KEY = "fusion"
 
 
@@ -88,7 +89,7 @@ class Model(Rule):
 
 def _description(metadata: dict[str, str]) -> tuple[str, range, range]:
     found = json.loads(metadata[_KEY if _KEY in metadata else "dflc"])
-    if found["format"] != FORMAT:
+    if found["format"] not in ((FORMAT,) if _KEY in metadata else EXPORT_FORMATS):
         raise FusionError(f"it has format version {found['format']}; use a later dflc")
     if _KEY not in metadata:
         if found["task"] != "fusion":

@@ -7,11 +7,11 @@ import numpy as np
 from dflc_node.aggregation.exact import Floats, row_sums, squared_distances
 from dflc_node.aggregation.layout import Float32s
 from dflc_node.aggregation.reasons import Reason
-from dflc_node.aggregation.rule import Rule, Updates, Verdict
+from dflc_node.aggregation.rule import Rule, RuleState, Updates, Verdict
 
 
 class Mean(Rule):
-    def weigh(self, state: Floats, updates: Updates) -> Verdict:
+    def weigh(self, state: RuleState, updates: Updates) -> Verdict:
         count = len(updates.ids)
         return Verdict(np.full(count, 1 / count), np.ones(self.nodes), np.zeros(count, int))
 
@@ -19,7 +19,7 @@ class Mean(Rule):
 class MultiKrum(Rule):
     """The mean of the m - f updates that are closest to their m - f - 2 nearest neighbours."""
 
-    def weigh(self, state: Floats, updates: Updates) -> Verdict:
+    def weigh(self, state: RuleState, updates: Updates) -> Verdict:
         count = len(updates.ids)
         kept = count - self.f_among(updates)
         nearest = np.sort(squared_distances(updates.products.gram))[:, 1 : max(kept - 1, 2)]

@@ -4,9 +4,10 @@ Trust comes from directions alone, so a site is not locked out for having a larg
 dealt with by clipping.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from math import fsum, sqrt
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +15,7 @@ from numpy.typing import NDArray
 from dflc_node.aggregation import scores
 from dflc_node.aggregation.exact import Floats, flushed, row_sums
 from dflc_node.aggregation.reasons import Reason
-from dflc_node.aggregation.rule import Rule, Updates, Verdict
+from dflc_node.aggregation.rule import Rule, RuleState, Updates, Verdict
 from dflc_node.aggregation.scores import ratio, top, within
 
 FULL = 0.9  # the trust at which a node has its full say; at 0.5 it has none
@@ -22,7 +23,7 @@ _TESTS = np.array([Reason.OPPOSES, Reason.TEMPORAL, Reason.SOLITARY, Reason.PERS
 
 
 class History(NamedTuple):
-    """What the rule carries from round to round, as views of one array."""
+    """What the rule carries from round to round."""
 
     trust: Floats
     spatial: Floats
@@ -35,11 +36,6 @@ class History(NamedTuple):
     cosine: Floats  # [i, j]: moving average over the rounds that both were in
     together: Floats  # [i, j]: moving average of "both were in"
 
-    @classmethod
-    def over(cls, state: Floats, nodes: int) -> Self:
-        rows = state.reshape(-1, nodes)
-        return cls(*rows[:7], *np.split(rows[7:], [len(_TESTS), len(_TESTS) + nodes]))
-
 
 @dataclass(frozen=True)
 class D2TS(Rule):
@@ -48,15 +44,19 @@ class D2TS(Rule):
     slack: float = 1.3  # how far beyond the honest range is let pass
     solitary: float = 0.025  # the share of an update that may lie where no others move
 
-    def start(self) -> Floats:
-        state = np.zeros((7 + len(_TESTS) + 2 * self.nodes) * self.nodes)
-        history = History.over(state, self.nodes)
-        history.trust[:] = history.spatial[:] = 1.0
-        history.pull[:] = np.inf
-        return state
+    def start(self) -> RuleState:
+        nodes = self.nodes
+        state = {name: np.zeros(nodes) for name in ("norm", "lean", "habit", "stride")}
+        state |= {
+            "trust": np.ones(nodes),
+            "spatial": np.ones(nodes),
+            "pull": np.full(nodes, np.inf),
+        }
+        state |= {name: np.zeros((nodes, nodes)) for name in ("cosine", "together")}
+        return state | {"doubts": np.zeros((len(_TESTS), nodes))}
 
-    def weigh(self, state: Floats, updates: Updates) -> Verdict:
-        past, f = History.over(state, self.nodes), self.f_among(updates)
+    def weigh(self, state: RuleState, updates: Updates) -> Verdict:
+        past, f = History(**state), self.f_among(updates)
         ids, (gram, cross, along) = updates.ids, updates.products
         norm = np.sqrt(gram.diagonal())
         honest_norm, repeated = top(norm, f), ratio(cross, norm * past.norm[ids])
@@ -93,15 +93,24 @@ class D2TS(Rule):
         past.stride[:] = sqrt(max(fsum(pull * weights), 0.0))
         past.lean[ids] = ratio(pull, norm * past.stride[ids])
         reasons = self._blame(past, ids, 1.0 - np.array([accord, yields, shared, fresh]))
-        state[:] = flushed(state)
+        for part in past:
+            part[:] = flushed(part)
         reasons = reasons * (merit < 1) | (clipping < 1) * Reason.CLIPPED
         reasons |= (filling < filling.max()) * Reason.SHORT
         return Verdict(weights, past.trust.copy(), reasons)
 
+    def probe(self, cosines: Floats) -> Sequence[Floats]:
+        f, profiles = self.faulty, cosines * cosines
+        return (
+            scores.faint(cosines, f),
+            scores.sudden(cosines, f),
+            scores.shared(profiles * profiles, f, self.solitary),
+        )
+
     def _average_cosines(
         self, past: History, ids: NDArray[np.intp], gram: Floats, signal: Floats
     ) -> NDArray[np.intp]:
-        """Minibatch noise shrinks every cosine, so only what repeats counts as an update's length.
+        """Minibatch noise shrinks every cosine, so only what repeats counts as an update's norm.
 
         It returns the nodes that were seen recently.
         """

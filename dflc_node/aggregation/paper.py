@@ -7,7 +7,7 @@ import numpy as np
 
 from dflc_node.aggregation.exact import Floats, flushed, row_sums, squared_distances
 from dflc_node.aggregation.reasons import Reason
-from dflc_node.aggregation.rule import Rule, Updates, Verdict
+from dflc_node.aggregation.rule import Rule, RuleState, Updates, Verdict
 
 
 @dataclass(frozen=True)
@@ -16,13 +16,14 @@ class PaperD2TS(Rule):
     alpha: float = 0.5  # the share of the spatial score in that
     window: int = 5  # rounds over which a node's changes are averaged
 
-    def start(self) -> Floats:
-        """Rows: trust, the last squared norm, the rounds seen, and the window of changes."""
-        return np.zeros((3 + self.window) * self.nodes)
+    def start(self) -> RuleState:
+        """For each node: its trust, last squared norm, rounds seen, and window of changes."""
+        state = {name: np.zeros(self.nodes) for name in ("trust", "last", "seen")}
+        return state | {"changes": np.zeros((self.window, self.nodes))}
 
-    def weigh(self, state: Floats, updates: Updates) -> Verdict:
-        rows, ids, (gram, cross, _) = state.reshape(-1, self.nodes), updates.ids, updates.products
-        (trust, last, seen), changes = rows[:3], rows[3:]
+    def weigh(self, state: RuleState, updates: Updates) -> Verdict:
+        ids, (gram, cross, _) = updates.ids, updates.products
+        trust, last, seen, changes = (state[part] for part in ("trust", "last", "seen", "changes"))
         neighbours = max(self.nodes - self.faulty - 2, 1)
         spread = row_sums(np.sort(squared_distances(gram))[:, 1 : neighbours + 1]) / neighbours
 

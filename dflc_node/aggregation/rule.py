@@ -19,6 +19,9 @@ from dflc_node.aggregation.exact import (
 )
 from dflc_node.aggregation.layout import Float32s
 
+RuleState = dict[str, Floats]
+"""What a rule carries from round to round. It is stored by name, so parts can be added."""
+
 
 @dataclass(frozen=True)
 class Updates:
@@ -47,20 +50,34 @@ class Verdict(NamedTuple):
 
 @dataclass(frozen=True)
 class Rule(ABC):
+    """Weighs a round's updates. A subclass's further fields are its `trust.*` settings."""
+
     nodes: int
     faulty: int
 
-    def start(self) -> Floats:
-        """The numbers that it carries from round to round. Without any, it sees no past at all."""
-        return np.zeros(0)
+    def start(self) -> RuleState:
+        """Its memory before the first round. Without any, it sees no past at all."""
+        return {}
+
+    def resume(self, trust: Floats) -> RuleState:
+        """Its memory where only each node's trust is known of the rounds before."""
+        state = self.start()
+        return state | {"trust": trust} if "trust" in state else state
 
     @abstractmethod
-    def weigh(self, state: Floats, updates: Updates) -> Verdict:
-        """It moves `state` on a round."""
+    def weigh(self, state: RuleState, updates: Updates) -> Verdict:
+        """Return the weights. `state` is this rule's memory, and is updated in place."""
 
     def combine(self, updates: Updates, weights: Floats) -> Iterator[Float32s]:
         """The step, in the layout's chunks."""
         return weighted_sum(updates.codec, updates.encoded, weights)
+
+    def probe(self, cosines: Floats) -> Sequence[Floats]:
+        """For the fingerprint: what its inner tests make of this square matrix of cosines.
+
+        A few rounds of updates do not reach every threshold, and each must show in the fingerprint.
+        """
+        return ()
 
     def f_among(self, updates: Updates) -> int:
         """Fewer than F once some are excluded, as they can then no longer be half."""

@@ -1,5 +1,8 @@
 """The rules by the names that the `aggregation` setting takes."""
 
+from collections.abc import Mapping
+from dataclasses import fields
+
 from dflc_node.aggregation.classic import Mean, Median, MultiKrum, TrimmedMean
 from dflc_node.aggregation.d2ts import D2TS
 from dflc_node.aggregation.paper import PaperD2TS
@@ -13,3 +16,9 @@ RULES: dict[str, type[Rule]] = {
     "median": Median,
     "trimmed-mean": TrimmedMean,
 }
+
+
+def build_rule(name: str, nodes: int, faulty: int, settings: Mapping[str, float]) -> Rule:
+    """`settings` are all of `trust.*`, of which a rule takes those that it has fields for."""
+    own = {f.name: settings[f.name] for f in fields(RULES[name]) if f.name in settings}
+    return RULES[name](nodes, faulty, **own)

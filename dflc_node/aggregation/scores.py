@@ -64,5 +64,5 @@ def within(limit: float, values: Floats) -> Floats:
 
 
 def ratio(values: Floats, norms: Floats) -> Floats:
-    """0 for a length of 0."""
+    """0 for a norm of 0."""
     return np.divide(values, norms, out=np.zeros(values.shape), where=norms > 0)

@@ -1,58 +1,96 @@
-"""A known-answer test of the arithmetic. A machine that fails it would hold another model."""
+"""Known-answer tests. A node that computed other answers than its peers would hold another model.
+
+One covers the arithmetic that all rules share, and finds a faulty machine. The other is a rule's
+fingerprint. The genesis names it, so that releases whose rules differ never run one cluster.
+"""
+
+from functools import cache
 
 import numpy as np
 from blake3 import blake3
 
 from dflc_node.aggregation.codec import Codec, Encoded
-from dflc_node.aggregation.exact import lower_median
-from dflc_node.aggregation.layout import Float32s, Layout
-from dflc_node.aggregation.rule import Updates
-from dflc_node.aggregation.rules import RULES
+from dflc_node.aggregation.exact import lower_median, weighted_sum
+from dflc_node.aggregation.layout import Array, Float32s, Layout
+from dflc_node.aggregation.rule import Rule, Updates
 from dflc_node.aggregation.structure import Tensor
 from dflc_node.errors import DflcError
 from dflc_node.wire.blobs import in_memory
 
-EXPECTED = "1a9459dcc5afcb0f11ee9976bbdc76e1"
-_NODES = 4
+EXPECTED = "1248721790092561c9962193052c4129"
+NODES, FAULTY = 7, 2  # of the rule that is given to `fingerprint`
+_ROUNDS = 36
+_LAYOUT = Layout((Tensor("a", "float32", (33, 100)), Tensor("b", "float32", (7,))), ())
+_SMALL = Layout((Tensor("a", "float32", (4, 16)),), ())
 
 
+@cache
 def check_arithmetic() -> None:
-    if fingerprint() != EXPECTED:
+    if arithmetic() != EXPECTED:
         raise DflcError(
             f"this machine's arithmetic (numpy {np.__version__}) fails the known-answer test, so "
             "it would compute another model than its peers; reinstall numpy from its own wheels"
         )
 
 
-def fingerprint() -> str:
-    """The hash of all results of three rounds on fixed inputs, in both codecs and every rule."""
-    layout = Layout((Tensor("a", "float32", (33, 100)), Tensor("b", "float32", (7,))), ())
-    results = blake3()
-    for codec in (Codec(layout, "int8"), Codec(layout, "int16")):
-        rules = [rule(_NODES, 1) for rule in RULES.values()]
-        histories, aggregate = [rule.start() for rule in rules], None
-        previous: list[Encoded | None] = [None] * _NODES
-        for round in range(3):
-            vectors = [_vector(layout, round, node) for node in range(_NODES)]
-            encoded = [_encode(codec, [c.of(v) for c in layout.chunks]) for v in vectors]
-            updates = Updates(codec, np.arange(_NODES), encoded, previous, aggregate)
-            for rule, history in zip(rules, histories, strict=True):
-                step = list(rule.combine(updates, rule.weigh(history, updates).weights))
-                aggregate, previous = _encode(codec, step), list(encoded)
-                for array in (*updates.products, *step, *aggregate, history, lower_median(vectors)):
-                    results.update(np.asarray(array).tobytes())
-    return results.hexdigest(16)
+def arithmetic() -> str:
+    """The hash of products, sums and medians of fixed updates of every size, in both codecs."""
+    results: list[Array] = []
+    for codec in (Codec(_LAYOUT, "int8"), Codec(_LAYOUT, "int16")):
+        scales = np.array([1e-3, 3e-3, 1e-18, -5e4], np.float32)
+        vectors = [
+            scale * (_noise("shared", _LAYOUT) + _noise(f"{turn} {node}", _LAYOUT))
+            for turn in range(2)
+            for node, scale in enumerate(scales)
+        ]
+        encoded = [_encode(codec, [c.of(v) for c in _LAYOUT.chunks]) for v in vectors]
+        step = list(weighted_sum(codec, encoded[:4], np.array([0.1, 0.2, 0.3, 1e-9])))
+        updates = Updates(codec, np.arange(4), encoded[4:], encoded[:4], _encode(codec, step))
+        results += [*step, *updates.products, updates.profiles, lower_median(vectors)]
+    return _hash(results)
+
+
+@cache
+def fingerprint(rule: Rule) -> str:
+    """The hash of all that a rule makes of fixed rounds, in which nodes stray in many ways."""
+    codec, state, results = Codec(_SMALL, "int16"), rule.start(), list[Array]()
+    aggregate, last = None, dict[int, Encoded]()
+    for round in range(_ROUNDS):
+        ids = [node for node in range(NODES) if node != round // 2 % 11 and (node or round < 12)]
+        encoded = [_encode(codec, [_update(round, node)[None]]) for node in ids]
+        updates = Updates(codec, np.array(ids), encoded, [*map(last.get, ids)], aggregate)
+        verdict = rule.weigh(state, updates)
+        step = list(rule.combine(updates, verdict.weights))
+        aggregate, last = _encode(codec, step), last | dict(zip(ids, encoded, strict=True))
+        results += [*verdict, *step, *(state[part].copy() for part in sorted(state))]
+    noise = _noise("probe", _LAYOUT)[: NODES * NODES].reshape(NODES, NODES).astype(float)
+    stray = np.arange(NODES)[:, None] == 0
+    for common in range(-40, 120):  # how much the rest agree, which one node does not
+        results += rule.probe(common / 250 + noise / 8 - stray * (0.5 + noise * noise))
+    return _hash(results)
+
+
+def _update(round: int, node: int) -> Float32s:
+    """The noise rises and falls. The last two nodes take turns at reversing, scaling and worse."""
+    noise = (0.2, 0.7, 2.5)[round // 6 % 3] * _noise(f"{round} {node}", _SMALL)
+    update = (_noise("shared", _SMALL) + noise) / np.float32(1 + round / 8)
+    if node >= NODES - FAULTY:
+        lone = np.float32(4) * (np.arange(len(update)) % 16 == node)
+        growth = np.float32(1.8 + round / 60)
+        own = _noise(f"own {node}", _SMALL)
+        ways = update, -update, growth * update, update + lone, update + own, update / 1e7, own
+        return np.asarray(ways[(round // 3 + 3 * node) % len(ways)])
+    return np.asarray(update)
+
+
+def _noise(name: str, layout: Layout) -> Float32s:
+    stream = blake3(name.encode()).digest(2 * layout.values)
+    return np.frombuffer(stream, "<i2").astype(np.float32) / np.float32(2**15)
 
 
 def _encode(codec: Codec, chunks: list[Float32s]) -> Encoded:
     return codec.read(in_memory(codec.write(chunks)).data)
 
 
-def _vector(layout: Layout, round: int, node: int) -> Float32s:
-    def noise(name: str) -> Float32s:
-        stream = blake3(name.encode()).digest(2 * layout.values)
-        return np.frombuffer(stream, "<i2").astype(np.float32)
-
-    return (noise("shared") + noise(f"{round} {node}")) * np.float32(
-        (1e-7, 3e-7, 1e-22, -5.0)[node]
-    )
+def _hash(arrays: list[Array]) -> str:
+    return blake3(b"".join(np.asarray(array).tobytes() for array in arrays)).hexdigest(16)

@@ -1,4 +1,4 @@
-"""status, export, verify, backup and restore. They work beside a running node."""
+"""status, export, verify, backup, restore and upgrade: the commands on a home's files."""
 
 import json
 import shlex
@@ -37,9 +37,12 @@ def status(
 
 def _print_status(found: dict[str, Any]) -> None:
     from dflc_node.aggregation.reasons import explain
+    from dflc_node.ledger.genesis import FORMAT
 
     process = f"running (pid {found['pid']})" if found["running"] else "not running"
     print(f"node{found['node']} of {found['nodes']}, task {found['task']}: {process}")
+    if found["format"] < FORMAT:
+        print(f"It has format {found['format']}, and needs `dflc upgrade` before it runs again.")
     if found["recovering"]:
         print("It is recovering: it observes, and does not vote yet.")
     for problem in filter(None, (found["frozen"], found["failing"])):
@@ -134,3 +137,28 @@ def restore(
         path.chmod(PRIVATE)
         unpack(source, draft)
     print(f"Restored round {Home(path).ledger().final}. Next: dflc run {shlex.quote(str(path))}")
+
+
+@app.command()
+def upgrade(
+    path: Annotated[Path, Argument(metavar="HOME|DIR", help="One home, or a folder of homes.")],
+    source: Annotated[
+        Path | None,
+        Option("--from", metavar="FILE", help="A member's export of the last final round."),
+    ] = None,
+) -> None:
+    """Take stopped homes of an earlier release on to this one, with their rounds and model.
+
+    All members upgrade at one round. A home that stopped earlier needs --from.
+
+    Example: dflc upgrade cluster/node2 --from model.safetensors
+    """
+    from dflc_node.home.home import Home, homes_in
+    from dflc_node.home.upgrade import upgrade
+
+    genesis, changed = upgrade(homes_in(path) or [Home(path)], source)
+    if not changed:
+        print(f"{path} has format {genesis.document.format} already; there is nothing to do.")
+        return
+    print(f"Upgraded {node_names(home.index for home in changed)} at round {genesis.state.round}.")
+    print(f"Every member's new genesis must be {genesis.digest.hex()}")

@@ -14,7 +14,6 @@ from dflc_node.errors import DamageError, DflcError, MissingError, UsageError, c
 from dflc_node.home.damage import find_damage, needed_blobs
 from dflc_node.home.home import LOCK, ROUNDS, Home
 from dflc_node.ledger.state import State
-from dflc_node.replica.stored import live_rounds
 from dflc_node.storage import disk, files, journal
 from dflc_node.storage.blobs import check_blob
 from dflc_node.storage.ledger import Ledger
@@ -97,7 +96,7 @@ def _capture(home: Home, ledger: Ledger, opened: ExitStack) -> Content:
     folder, was_running = home.path / disk.JOURNAL, home.running() is not None
     ledger.refresh()
     standing, needed = journal.read_standing(folder), needed_blobs(ledger)
-    live, content = live_rounds(ledger.height, ledger.final), Content()
+    live, content = ledger.live, Content()
     for round in sorted({*live, *(r for r in journal.rounds_in(folder) if r > live.start)}):
         segment = journal.Segment.read(path := journal.segment_path(folder, round))
         settled = round <= max(standing.observing, ledger.final)

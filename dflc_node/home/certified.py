@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from dflc_node.errors import DamageError, UsageError
 from dflc_node.home.home import Home
+from dflc_node.home.links import read_links
 from dflc_node.ledger.certificates import certifies, is_chain
 from dflc_node.ledger.genesis import Genesis
 from dflc_node.ledger.state import State
@@ -22,6 +23,7 @@ class Certified(NamedTuple):
     states: list[State]  # from the model's round to the certificate's
     certificate: Certificate | None  # None for the initial model, which the genesis names
     model: Blob
+    genesis: Genesis  # under which it was certified
 
 
 def final_model(home: Home, round: int | None = None) -> Certified:
@@ -29,7 +31,9 @@ def final_model(home: Home, round: int | None = None) -> Certified:
 
     By default it is the last, or an error if that cannot be had: never an earlier one unasked.
     """
-    known_final, ledger = home.known_final(), home.ledger()
+    known_final, ledger, first = home.known_final(), home.ledger(), home.genesis.state
+    if home.genesis.previous and round is not None and round <= first.round:
+        return _before_upgrade(home, home.genesis, round)
     while True:
         damage = ledger.shortfall(known_final)
         wanted = ledger.final if round is None else round
@@ -38,12 +42,21 @@ def final_model(home: Home, round: int | None = None) -> Certified:
         try:
             if damage and round is None:
                 raise DamageError(damage)
-            return _model_of(home, ledger, wanted, damage)
+            if home.genesis.previous and wanted == first.round:
+                return _before_upgrade(home, home.genesis, wanted)
+            return _model_of(home, home.genesis, ledger, wanted, damage)
         except DamageError as error:
             seen = ledger.final, ledger.tail
             ledger.refresh()  # a running node may have moved on, and pruned the model
             if (ledger.final, ledger.tail) == seen:
                 raise DamageError(f"{error}; {way_out(home, ledger)}") from None
+
+
+def last_final(home: Home, ledger: Ledger) -> tuple[State, Certificate | None]:
+    """Just after an upgrade, that is the last round before it."""
+    if (last := home.genesis.handover) and not ledger.certificate:
+        return last, read_links(home).get(last.digest)
+    return ledger.state(ledger.final), ledger.certificate
 
 
 def way_out(home: Home, ledger: Ledger) -> str:
@@ -66,15 +79,15 @@ def newest_whole(home: Home, ledger: Ledger) -> int | None:
                 candidates.appendleft((states[place:], certificate))
     for states, certificate in candidates:
         with suppress(DamageError):
-            return _checked(home, ledger, states, certificate).states[0].round
-    return None
+            return _checked(home, home.genesis, states, certificate).states[0].round
+    return home.genesis.state.round or None
 
 
 def check_proof(
     genesis: Genesis, states: list[State], certificate: Certificate | None, source: Path
 ) -> None:
     if certificate is None:
-        proved = states == [genesis.state]
+        proved = not genesis.previous and [s.digest for s in states] == [genesis.state.digest]
     else:
         proved = bool(states) and certifies(genesis.membership, certificate, states[-1])
     if not proved or not is_chain(states):
@@ -84,9 +97,22 @@ def check_proof(
         )
 
 
-def _model_of(home: Home, ledger: Ledger, round: int, damage: str | None) -> Certified:
-    if round in (0, ledger.final):
-        return _checked(home, ledger, [ledger.state(round)], ledger.certificate if round else None)
+def _before_upgrade(home: Home, genesis: Genesis, round: int) -> Certified:
+    previous, last = genesis.previous, genesis.handover
+    assert previous is not None and last is not None
+    if previous.previous and round <= previous.state.round:
+        return _before_upgrade(home, previous, round)
+    if round == last.round:
+        return _checked(home, previous, [last], read_links(home).get(last.digest))
+    ledger = home.ledger(previous)
+    return _model_of(home, previous, ledger, round, f"{ledger.path} lacks round {round}")
+
+
+def _model_of(
+    home: Home, genesis: Genesis, ledger: Ledger, round: int, damage: str | None
+) -> Certified:
+    if round == 0 or (round == ledger.final and genesis is home.genesis):
+        return _checked(home, genesis, [ledger.state(round)], ledger.certificate if round else None)
     for states, certificate in _proofs(ledger):
         if states and states[0].round <= round <= certificate.round:
             states = states[round - states[0].round :]
@@ -95,15 +121,15 @@ def _model_of(home: Home, ledger: Ledger, round: int, damage: str | None) -> Cer
                 raise UsageError(
                     f"the model of round {round} was not kept; set `keep_every` to keep old ones"
                 )
-            return _checked(home, ledger, states, certificate)
+            return _checked(home, genesis, states, certificate)
     raise DamageError(damage)
 
 
 def _checked(
-    home: Home, ledger: Ledger, states: list[State], certificate: Certificate | None
+    home: Home, genesis: Genesis, states: list[State], certificate: Certificate | None
 ) -> Certified:
-    check_proof(home.genesis, states, certificate, ledger.path)
-    return Certified(states, certificate, disk.read_model(home.path, states[0]))
+    check_proof(genesis, states, certificate, home.path)
+    return Certified(states, certificate, disk.read_model(home.path, states[0]), genesis)
 
 
 def _proofs(ledger: Ledger) -> Iterator[tuple[list[State], Certificate]]:

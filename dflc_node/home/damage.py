@@ -3,7 +3,7 @@
 from dflc_node.errors import DamageError, MissingError
 from dflc_node.home.certified import way_out
 from dflc_node.home.home import Home
-from dflc_node.replica.stored import live_rounds
+from dflc_node.home.links import read_links
 from dflc_node.storage import disk, journal
 from dflc_node.storage.blobs import read_blob
 from dflc_node.storage.ledger import Ledger
@@ -14,7 +14,8 @@ def find_damage(home: Home) -> tuple[Ledger, str | None]:
     """The ledger, and the first thing that is wrong with what to do about it."""
     known_final, ledger = home.known_final(), home.ledger()
     try:
-        disk.read_model(home.path, home.genesis.state)
+        disk.read_first_model(home.path, home.genesis.state)
+        read_links(home)
         home.base()
     except DamageError as damage:
         return ledger, str(damage)
@@ -42,7 +43,7 @@ def needed_blobs(ledger: Ledger) -> set[bytes]:
 def _check(home: Home, ledger: Ledger) -> None:
     folder, needed = home.path / disk.JOURNAL, needed_blobs(ledger)
     standing = journal.read_standing(folder)
-    for round in live_rounds(ledger.height, ledger.final):
+    for round in ledger.live:
         if round > max(standing.observing, ledger.final):  # in the others it will not vote again
             segment = journal.Segment.read(path := journal.segment_path(folder, round))
             if segment.tail.is_damage:

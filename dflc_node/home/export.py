@@ -1,5 +1,6 @@
 """A model as a safetensors file with its certificate: writing one, and checking one."""
 
+import json
 from base64 import b64decode, b64encode
 from pathlib import Path
 from typing import Any
@@ -13,27 +14,27 @@ from dflc_node.aggregation.structure import Tensor
 from dflc_node.errors import DamageError, DflcError, UsageError, check_format
 from dflc_node.home.certified import check_proof, final_model, newest_whole
 from dflc_node.home.home import Home
-from dflc_node.ledger.genesis import Genesis
+from dflc_node.ledger.genesis import FORMAT, Genesis
 from dflc_node.ledger.state import State
 from dflc_node.storage import files
 from dflc_node.wire.blobs import digest_of
 from dflc_node.wire.frames import encode
 from dflc_node.wire.messages import Certificate
 
-FORMAT = 1
 _KEY = "dflc"
 
 
-class _Metadata(msgspec.Struct, forbid_unknown_fields=True):
+class _Metadata(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
     """The value of the key "dflc" in an exported file."""
 
-    format: int
+    format: int  # that of the genesis
     genesis: str
     task: str
     options: dict[str, Any]  # the `task.*` settings
     round: int
     model: str
     proof: str  # base64 of the msgpack of (states, certificate)
+    upgraded: str = ""  # the genesis, if it is an upgrade's: a verifier may have only the first
 
 
 def frozen_tensors(home: Home) -> dict[str, Array]:
@@ -41,20 +42,29 @@ def frozen_tensors(home: Home) -> dict[str, Array]:
 
 
 def export(home: Home, target: Path, round: int | None = None) -> State:
-    states, certificate, model = final_model(home, round)
+    states, certificate, model, genesis = final_model(home, round)
     _check_target(home, target, states[0].round)
     parameters, buffers = home.genesis.layout.named(model.data)
     arrays = {**parameters, **buffers, **frozen_tensors(home)}
     arrays |= {name: arrays[first] for name, first in home.genesis.start.tied.items()}
     try:
         with files.drafted(target) as draft:
-            save_file(arrays, draft, {_KEY: _describe(home.genesis, states, certificate)})
+            save_file(arrays, draft, {_KEY: _describe(genesis, states, certificate)})
     except (OSError, SafetensorError) as error:
         raise DflcError(f"cannot write {target}: {getattr(error, 'strerror', error)}") from error
     return states[0]
 
 
 def verify_export(path: Path, genesis: Genesis) -> tuple[State, Certificate | None]:
+    """`genesis` may be from before or after an upgrade."""
+    states, certificate, _ = read_export(path, genesis)
+    return states[0], certificate
+
+
+def read_export(
+    path: Path, genesis: Genesis
+) -> tuple[list[State], Certificate | None, dict[str, Array]]:
+    """Its proof and its tensors, checked."""
     start = genesis.start
     trained = (*start.parameters, *start.buffers)
     for tensor in (*trained, *start.frozen):
@@ -73,7 +83,7 @@ def verify_export(path: Path, genesis: Genesis) -> tuple[State, Certificate | No
     untied = any(_content(copy) != _content(arrays[start.tied[n]]) for n, copy in copies.items())
     if model != states[0].model or (start.frozen and base.hex() != start.base) or untied:
         raise DamageError(f"the weights in {path} are not those that were certified")
-    return states[0], certificate
+    return states, certificate, arrays
 
 
 def _content(array: Array) -> object:
@@ -81,15 +91,16 @@ def _content(array: Array) -> object:
 
 
 def _describe(genesis: Genesis, states: list[State], certificate: Certificate | None) -> str:
-    proof = b64encode(encode((states, certificate))).decode()
+    proof = b64encode(encode(([state.stored for state in states], certificate))).decode()
     metadata = _Metadata(
-        FORMAT,
+        genesis.document.format,
         genesis.digest.hex(),
         genesis.start.task,
         genesis.settings.task,
         states[0].round,
         states[0].model.hex(),
         proof,
+        json.dumps(json.loads(genesis.text)) if genesis.previous else "",
     )
     return msgspec.json.encode(metadata).decode()
 
@@ -100,17 +111,29 @@ def _read_proof(
     try:
         check_format(path, msgspec.json.decode(metadata[_KEY], type=dict)["format"], FORMAT)
         found = msgspec.json.decode(metadata[_KEY], type=_Metadata)
-        states, certificate = msgspec.msgpack.decode(
-            b64decode(found.proof), type=tuple[list[State], Certificate | None]
+        stored, certificate = msgspec.msgpack.decode(
+            b64decode(found.proof), type=tuple[list[msgspec.Raw], Certificate | None]
         )
+        states = list(map(State.decode, stored))
     except (KeyError, ValueError) as error:
         raise DamageError(f"{path} carries no readable certificate; use `dflc export`") from error
-    if found.genesis != genesis.digest.hex():
-        raise DamageError(f"{path} comes from another cluster than that genesis")
+    genesis = _certified_under(path, found, genesis)
     check_proof(genesis, states, certificate, path)
     if metadata != {_KEY: _describe(genesis, states, certificate)}:
         raise DamageError(f"the metadata of {path} was changed")
     return states, certificate
+
+
+def _certified_under(path: Path, found: _Metadata, trusted: Genesis) -> Genesis:
+    """An upgrade keeps the members' keys. So their signatures under it prove that it took place."""
+    known = trusted.lineage
+    if found.upgraded:
+        later = Genesis(found.upgraded.encode(), f"the genesis in {path}")
+        known += [later] * any(genesis.digest == trusted.digest for genesis in later.lineage)
+    for genesis in known:
+        if genesis.digest.hex() == found.genesis:
+            return genesis
+    raise DamageError(f"{path} comes from another cluster than that genesis")
 
 
 def _check_target(home: Home, target: Path, round: int) -> None:
@@ -122,7 +145,8 @@ def _check_target(home: Home, target: Path, round: int) -> None:
             found = msgspec.json.decode((file.metadata() or {})[_KEY], type=_Metadata)
     except (SafetensorError, OSError, KeyError, ValueError):
         raise UsageError(f"{target} exists and is not a dflc export; choose another name") from None
-    later = found.genesis == home.genesis.digest.hex() and found.round > round
+    ours = any(genesis.digest.hex() == found.genesis for genesis in home.genesis.lineage)
+    later = ours and found.round > round
     if later and found.round > (newest_whole(home, home.ledger()) or 0):
         raise UsageError(
             f"{target} holds round {found.round}, which is later than any that {home.path} "

@@ -2,6 +2,8 @@
 
 import fcntl
 import os
+import re
+import shlex
 import tomllib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -14,11 +16,13 @@ from dflc_node.home import settings
 from dflc_node.home.keys import Keys
 from dflc_node.home.round_file import last_logged
 from dflc_node.home.settings import Local
-from dflc_node.ledger.genesis import Genesis
+from dflc_node.ledger.genesis import FORMAT, Genesis
+from dflc_node.ledger.state import State
 from dflc_node.storage import disk, files
 from dflc_node.storage.blobs import read_blob
 from dflc_node.storage.files import disk_errors
 from dflc_node.storage.ledger import Ledger
+from dflc_node.storage.records import RecordReader
 from dflc_node.tasks.catalogue import is_same_kind
 from dflc_node.tasks.sources import Source
 from dflc_node.wire.blobs import Blob
@@ -77,8 +81,36 @@ class Home:
             )
         return members.index(public)
 
-    def ledger(self) -> Ledger:
-        return Ledger(self.path / disk.LEDGER, self.genesis.state)
+    def ledger(self, genesis: Genesis | None = None) -> Ledger:
+        """That of the present genesis, or of one before an upgrade."""
+        genesis, path = genesis or self.genesis, self.path / disk.LEDGER
+        earlier = self.earlier_ledger(genesis)
+        # An upgrade that was cut short has set the ledger aside, and not yet changed the genesis.
+        if genesis is not self.genesis or (
+            earlier.exists() and RecordReader(path, "ledger").format != genesis.document.format
+        ):
+            path = earlier
+        return Ledger(path, genesis.state)
+
+    def earlier_ledger(self, genesis: Genesis) -> Path:
+        return self.path / f"{disk.LEDGER}-format-{genesis.document.format}"
+
+    def earlier_states(self) -> Iterator[State]:
+        """Those of round 1 to the last upgrade, less any that this node had missed by then."""
+        for genesis in reversed(self.genesis.lineage):
+            if genesis.previous and (last := genesis.handover):
+                ledger = self.ledger(genesis.previous)
+                if last.round > ledger.first.round:
+                    yield from ledger.states(ledger.first.round + 1, last.round - 1)
+                    yield last
+
+    def check_current(self) -> None:
+        """Rounds run only under a genesis of this release's format."""
+        if (found := self.genesis.document.format) < FORMAT:
+            raise UsageError(
+                f"{self.path} has format {found}; once all members have stopped at one round, "
+                f"run `dflc upgrade {shlex.quote(str(self.path))}`, or name the folder of all homes"
+            )
 
     def known_final(self) -> int:
         """A round that the other files show to have been final. Ask before reading the ledger."""
@@ -156,3 +188,9 @@ class Home:
         except OSError:  # it has never run, or it is where there are no locks and so cannot
             pass
         return None
+
+
+def homes_in(folder: Path) -> list[Home]:
+    """Its node0, node1 and so on, in the order of their seats."""
+    paths = [path for path in folder.glob("node*") if re.fullmatch(r"node\d+", path.name)]
+    return sorted(map(Home, paths), key=lambda home: home.index)

@@ -2,7 +2,8 @@
 
 import logging
 import os
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
@@ -36,7 +37,7 @@ def last_logged(path: Path) -> int:
     return 0
 
 
-def mend(path: Path, final: Iterable[State]) -> None:
+def mend(path: Path, final: Iterable[State], ids: Sequence[int]) -> None:
     """Leave one line for each of these states. No metric is lost.
 
     A file that has more wrong with it than a missing end is first copied aside.
@@ -45,8 +46,7 @@ def mend(path: Path, final: Iterable[State]) -> None:
     texts = path.read_bytes().splitlines(keepends=True)
     if texts and not texts[-1].endswith(b"\n") and not _parse(texts[-1] + b"\n"):
         os.truncate(path, path.stat().st_size - len(texts.pop()))  # a crash cut it short
-    by_state = {str(_parse(text.rstrip() + b"\n").get("state")): text for text in texts}
-    mended = list(_lines(final, by_state))
+    mended = list(_lines(final, [text.rstrip() + b"\n" for text in texts], ids))
     if mended[: len(texts)] == texts:
         with path.open("ab") as file:
             file.writelines(mended[len(texts) :])
@@ -58,11 +58,18 @@ def mend(path: Path, final: Iterable[State]) -> None:
         log.warning("%s did not match the ledger, and is mended; the old one is %s", path, aside)
 
 
-def _lines(states: Iterable[State], by_state: dict[str, bytes]) -> Iterator[bytes]:
+def _lines(states: Iterable[State], texts: list[bytes], ids: Sequence[int]) -> Iterator[bytes]:
+    """Where the states skip rounds, as they may before an upgrade, the file is all there is."""
+    by_round, last = defaultdict[int, list[bytes]](list), 0
+    for text in texts:
+        by_round[_parse(text).get("round", 0)].append(text)
     for state in states:
-        agreed, text = state.summary(), by_state.get(state.digest.hex(), b"{}").rstrip() + b"\n"
+        yield from (text for round in range(last + 1, state.round) for text in by_round[round][:1])
+        agreed, last = state.summary(ids), state.round
+        text = max(by_round.pop(last, [b""]), key=len)
         found = _parse(text)
-        yield text if found | agreed == found else encode_lines([agreed | found | agreed])
+        own = found if found.get("state") == agreed["state"] else {}
+        yield text if own | agreed == own else encode_lines([agreed | own | agreed])
 
 
 def _parse(text: bytes) -> Line:

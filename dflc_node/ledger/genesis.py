@@ -4,7 +4,8 @@ import json
 from functools import cached_property
 from typing import TYPE_CHECKING, Annotated, Self
 
-from pydantic import Field, ValidationError, model_validator
+from msgspec.structs import replace
+from pydantic import Field, JsonValue, ValidationError, model_validator
 
 from dflc_node.aggregation.structure import DTYPES, Structure, Tensor
 from dflc_node.errors import DflcError, check_format
@@ -17,7 +18,7 @@ from dflc_node.wire.quorums import MAX_NODES
 if TYPE_CHECKING:
     from dflc_node.aggregation.layout import Layout
 
-FORMAT = 1
+FORMAT = 2
 Hex32 = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
 
 
@@ -75,6 +76,13 @@ class TrainingSpec(Section):
         return Layout(self.parameters, self.buffers)
 
 
+class Upgrade(Section):
+    """Where a cluster stopped under the genesis of an earlier format."""
+
+    genesis: dict[str, JsonValue]  # its content
+    state: str  # the last final one, as it was stored, in hex
+
+
 class GenesisDocument(Section):
     """The content of genesis.json."""
 
@@ -82,6 +90,8 @@ class GenesisDocument(Section):
     members: tuple[Member, ...] = Field(min_length=1, max_length=MAX_NODES)
     transcript: Hex32 | None = None  # of the key ceremony, if there was one
     start: TrainingSpec
+    fingerprint: str | None = None  # of the aggregation rule. Format 1 has none
+    upgrade: Upgrade | None = None
 
 
 def endorsed_bytes(digest: str) -> bytes:
@@ -90,12 +100,15 @@ def endorsed_bytes(digest: str) -> bytes:
 
 
 class Genesis:
+    """After an upgrade, `previous` is the genesis before, and `state` is where that one ended."""
+
     def __init__(self, text: bytes, source: object = "the genesis") -> None:
         try:
             content = json.loads(text)
             check_format(source, content["format"], FORMAT)
             endorsements = [bytes.fromhex(text) for text in content.pop("endorsements")]
             self.document = GenesisDocument.model_validate(content)
+            self.previous, self.handover = _read_upgrade(self.document, source)
         except (ValueError, KeyError, TypeError) as error:
             cause = error.errors()[0]["msg"] if isinstance(error, ValidationError) else error
             raise DflcError(
@@ -119,8 +132,21 @@ class Genesis:
     @classmethod
     def of(cls, document: GenesisDocument, endorsements: tuple[str, ...] = ()) -> Self:
         """`endorsements` are the members' signatures of the digest, after a key ceremony."""
+        document = document.model_copy(
+            update={"fingerprint": _fingerprint(document.start.settings)}
+        )
         content = document.model_dump(mode="json") | {"endorsements": endorsements}
         return cls(json.dumps(content, indent=1).encode() + b"\n")
+
+    def upgraded(self, last: State) -> "Genesis":
+        """What every member derives alike, once `last` is final and all have stopped."""
+        upgrade = Upgrade(genesis=json.loads(self.text), state=bytes(last.stored).hex())
+        return self.of(self.document.model_copy(update={"format": FORMAT, "upgrade": upgrade}))
+
+    @property
+    def lineage(self) -> list["Genesis"]:
+        """This one and all before it, newest first."""
+        return [self, *(self.previous.lineage if self.previous else ())]
 
     @property
     def layout(self) -> "Layout":
@@ -128,4 +154,39 @@ class Genesis:
 
     @cached_property
     def state(self) -> State:
-        return State.first(self.digest, bytes.fromhex(self.start.model), len(self.membership.seats))
+        """Of an earlier format's rounds, the model, trust and exclusions go on, and no payload."""
+        nodes = len(self.membership.seats)
+        if last := self.handover:
+            return replace(last, parent=self.digest, history=None, latest=(None,) * nodes)
+        first = State.first(self.digest, bytes.fromhex(self.start.model), nodes)
+        return first if self.document.format > 1 else first.in_format_1()
+
+    def check_rule(self) -> None:
+        """Refuse to run rounds with another rule than the one that the members agreed on."""
+        if (own := _fingerprint(self.settings)) != self.document.fingerprint:
+            raise DflcError(
+                f"this dflc's {self.settings.aggregation} rule has the fingerprint {own}, and the "
+                f"genesis names {self.document.fingerprint}, so this node would compute another "
+                "model than its peers; install the release that made the cluster, or make a new "
+                "one with `dflc init --from`"
+            )
+
+
+def _fingerprint(settings: Agreed) -> str:
+    from dflc_node.aggregation import rules, selftest  # with numpy
+
+    selftest.check_arithmetic()
+    size = selftest.NODES, selftest.FAULTY
+    return selftest.fingerprint(rules.build_rule(settings.aggregation, *size, dict(settings.trust)))
+
+
+def _read_upgrade(document: GenesisDocument, source: object) -> tuple[Genesis | None, State | None]:
+    if document.upgrade is None:
+        return None, None
+    previous = Genesis(json.dumps(document.upgrade.genesis).encode(), source)
+    kept = document.members, document.start
+    if kept != (previous.document.members, previous.start) or (
+        previous.document.format >= document.format
+    ):
+        raise ValueError("it is no upgrade of the genesis that it names")
+    return previous, State.decode(bytes.fromhex(document.upgrade.state))

@@ -11,11 +11,13 @@ _PAGE = 64  # states
 
 def idle_rounds(states: Callable[[int, int], Iterable[State]], last: State) -> int:
     """How many rounds in a row, up to that state, have left the model as it was."""
-    for end in range(last.round, -1, -_PAGE):
-        for state in reversed(list(states(max(end - _PAGE + 1, 0), end))):
+    since = last.round
+    while page := list(states(since - _PAGE, since - 1)):
+        for state in reversed(page):
             if state.model != last.model:
-                return last.round - state.round - 1
-    return last.round
+                return last.round - since
+            since = state.round
+    return last.round - since
 
 
 def why_idle(state: State, rounds: int) -> str:

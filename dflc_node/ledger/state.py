@@ -1,17 +1,32 @@
 """The agreed state after a round. Nothing that only one node saw may enter it."""
 
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import NamedTuple, Self
 
 import msgspec
 
 from dflc_node.aggregation.reasons import Reason, label
-from dflc_node.wire.blobs import Blob, tagged_hash
+from dflc_node.wire.blobs import Blob, Bytes, tagged_hash
+from dflc_node.wire.faults import Fault, FaultError
 from dflc_node.wire.frames import encode
-from dflc_node.wire.messages import Count, Digest, Proof, Record, Seat
+from dflc_node.wire.messages import Count, Digest, Proof, Seat
+
+FORMAT = 2
+_FORMAT_1_START = b"\x9d\x1f"  # in format 1 a state is a list of 13: the tag 31, then these
+_FORMAT_1_FIELDS = (
+    *("round", "parent", "model", "subset", "weights", "trust", "reasons", "presence"),
+    *("proofs", "delay", "history", "latest"),
+)
 
 
-class State(Record, frozen=True, dict=True, gc=True, tag=31):
+class State(msgspec.Struct, frozen=True, dict=True, tag_field="format", tag=FORMAT):
+    """Stored as a map from these names, so a field with a default can be added.
+
+    The digest is of the stored bytes, and those are what is passed on. So a certificate holds for
+    good, whatever a later release makes of the state.
+    """
+
     round: Count
     parent: Digest  # the last state's digest; in round 0, the genesis's
     model: Digest
@@ -22,7 +37,7 @@ class State(Record, frozen=True, dict=True, gc=True, tag=31):
     presence: tuple[float, ...]  # a moving average of being in the subset
     proofs: tuple[Proof, ...]  # one for each excluded node
     delay: Count  # milliseconds
-    history: Digest | None  # the last aggregate and the rule's moving averages
+    history: Digest | None  # the last aggregate, and the rule's state
     latest: tuple[Digest | None, ...]  # each node's last payload that held an update
 
     @classmethod
@@ -31,9 +46,29 @@ class State(Record, frozen=True, dict=True, gc=True, tag=31):
         weights, reasons, latest = (0.0,) * nodes, (0,) * nodes, (None,) * nodes
         return cls(0, genesis, model, (), weights, ones, reasons, ones, (), 0, None, latest)
 
+    @classmethod
+    def decode(cls, stored: bytes | msgspec.Raw) -> Self:
+        """Of any released format. It raises ValueError if the bytes are no state."""
+        named = data = bytes(stored)
+        if data.startswith(_FORMAT_1_START):
+            _, *values = msgspec.msgpack.decode(data, type=list[msgspec.Raw])
+            named = encode(dict(zip(_FORMAT_1_FIELDS, values, strict=True)))
+        state = msgspec.msgpack.decode(named, type=cls)
+        state.__dict__["stored"] = msgspec.Raw(data)
+        return state
+
+    def in_format_1(self) -> Self:
+        """As the first state under a genesis of that format, which no file holds."""
+        values = (encode(getattr(self, name)) for name in _FORMAT_1_FIELDS)
+        return self.decode(_FORMAT_1_START + b"".join(values))
+
+    @cached_property
+    def stored(self) -> msgspec.Raw:
+        return msgspec.Raw(encode(self))
+
     @cached_property
     def digest(self) -> bytes:
-        return tagged_hash(b"state", encode(self))
+        return tagged_hash(b"state", memoryview(self.stored))
 
     @property
     def excluded(self) -> frozenset[int]:
@@ -44,21 +79,39 @@ class State(Record, frozen=True, dict=True, gc=True, tag=31):
         """The blobs that the next round's step reads."""
         return list(dict.fromkeys(filter(None, (self.model, self.history, *self.latest))))
 
-    def summary(self) -> dict[str, object]:
-        """The part of a line of rounds.jsonl that is the same on every honest node."""
+    def summary(self, ids: Sequence[int]) -> dict[str, object]:
+        """The part of a line of rounds.jsonl that is the same on every honest node.
+
+        It names members by their ids, which `ids` gives for each seat.
+        """
+
+        def by_id(values: Iterable[object], blank: object) -> list[object]:
+            found = dict(zip(ids, values, strict=True))
+            return [found.get(id, blank) for id in range(max(ids) + 1)]
+
+        reasons = (list(map(label, Reason(flags))) if flags else [] for flags in self.reasons)
         return {
             "round": self.round,
             "state": self.digest.hex(),
             "model": self.model.hex(),
-            "subset": [node for node, _ in self.subset],
-            "weights": list(self.weights),
-            "trust": list(self.trust),
-            "excluded": sorted(self.excluded),
-            "reasons": [list(map(label, Reason(flags))) if flags else [] for flags in self.reasons],
+            "subset": [ids[seat] for seat, _ in self.subset],
+            "weights": by_id(self.weights, 0.0),
+            "trust": by_id(self.trust, 0.0),
+            "excluded": sorted(ids[seat] for seat in self.excluded),
+            "reasons": by_id(reasons, []),
         }
 
 
-STATES: msgspec.msgpack.Decoder[list[State]] = msgspec.msgpack.Decoder(list[State])
+def encode_states(states: Iterable[State]) -> bytes:
+    return encode([state.stored for state in states])
+
+
+def decode_states(data: Bytes) -> list[State]:
+    """From a peer."""
+    try:
+        return list(map(State.decode, msgspec.msgpack.decode(data, type=list[msgspec.Raw])))
+    except (ValueError, RecursionError) as error:
+        raise FaultError(Fault.MALFORMED, ascii(str(error))[:200]) from error
 
 
 class Snapshot(NamedTuple):

@@ -1,23 +1,24 @@
 """state[r] = apply(state[r - 1], the agreed payloads of round r): a pure function."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping
-from dataclasses import fields
 from itertools import chain
 
+import msgspec
 import numpy as np
 
 from dflc_node.aggregation.codec import Codec, Encoded, Encoder
-from dflc_node.aggregation.exact import Floats, flushed, lower_median
+from dflc_node.aggregation.exact import flushed, lower_median
 from dflc_node.aggregation.layout import Float32s, raw
 from dflc_node.aggregation.reasons import Reason
-from dflc_node.aggregation.rule import Updates, Verdict
-from dflc_node.aggregation.rules import RULES
+from dflc_node.aggregation.rule import RuleState, Updates, Verdict
+from dflc_node.aggregation.rules import build_rule
 from dflc_node.consensus.context import RoundConfig
 from dflc_node.errors import DflcError
 from dflc_node.ledger.genesis import Genesis
 from dflc_node.ledger.payload import Payload, Payloads
 from dflc_node.ledger.state import Snapshot, State
 from dflc_node.wire.blobs import Blob, Bytes, MakeBlob
+from dflc_node.wire.frames import encode
 from dflc_node.wire.messages import Proof
 from dflc_node.wire.quorums import Quorums, node_names
 
@@ -43,10 +44,11 @@ class Transition:
         self._quorums = genesis.membership.quorums
         self._rank = genesis.settings.grace.rank
         self._make_blob = make_blob
-        rule = RULES[genesis.settings.aggregation]
-        tuning = genesis.settings.trust.model_dump(include={field.name for field in fields(rule)})
-        self._rule = rule(self._quorums.nodes, self._quorums.faulty, **tuning)
-        self.history_bytes = self._codec.nbytes + self._rule.start().nbytes
+        agreed, quorums = genesis.settings, self._quorums
+        self._rule = build_rule(
+            agreed.aggregation, quorums.nodes, quorums.faulty, dict(agreed.trust)
+        )
+        self._inherited = genesis.state.trust if genesis.previous else None
 
     def config(self, parent: State) -> RoundConfig:
         checks = self.payloads.check, self.payloads.holds_update
@@ -118,20 +120,26 @@ class Transition:
             self.payloads.read(before.blobs[digest]).update if digest else None
             for digest in (before.state.latest[node] for node in counted)
         ]
-        aggregate, numbers = self._history(before)
+        aggregate, memory = self._history(before)
         updates = Updates(self._codec, np.array(list(counted)), encoded, previous, aggregate)
-        verdict = self._rule.weigh(numbers, updates)
+        verdict = self._rule.weigh(memory, updates)
 
         step, history = self._rule.combine(updates, verdict.weights), list[Bytes]()
-        step = self._recorded(step, history) if len(numbers) else step
+        step = self._recorded(step, history) if memory else step
         model = self._make_blob(self._model(before.model, counted, step))
-        return verdict, model, self._make_blob([*history, raw(numbers)]) if history else None
+        stored = encode({name: raw(part) for name, part in sorted(memory.items())})
+        return verdict, model, self._make_blob([*history, stored]) if memory else None
 
-    def _history(self, before: Snapshot) -> tuple[Encoded | None, Floats]:
+    def _history(self, before: Snapshot) -> tuple[Encoded | None, RuleState]:
+        """The blob holds the last aggregate, and then a map from each part's name to its values."""
+        memory = self._rule.start()
         if before.state.history is None:
-            return None, self._rule.start()
+            return None, self._rule.resume(np.array(self._inherited)) if self._inherited else memory
         data = before.blobs[before.state.history].data
-        return self._codec.read(data), np.frombuffer(data[self._codec.nbytes :]).copy()
+        stored = msgspec.msgpack.decode(data[self._codec.nbytes :], type=dict[str, bytes])
+        for name in memory.keys() & stored:
+            memory[name][...] = np.frombuffer(stored[name]).reshape(memory[name].shape)
+        return self._codec.read(data), memory
 
     def _recorded(self, step: Iterator[Float32s], pieces: list[Bytes]) -> Iterator[Float32s]:
         """Encodes each chunk while it is still in cache."""

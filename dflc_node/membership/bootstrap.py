@@ -77,8 +77,8 @@ class Plan(NamedTuple):
         """The first model and its frozen base: those of the source, or else the task's."""
         origin = None
         if self.source:
-            states, _, model = final_model(self.source, self.round)
-            genesis, base = self.source.genesis, self.source.base()
+            states, _, model, genesis = final_model(self.source, self.round)
+            base = self.source.base()
             layout, (*_, frozen, tied) = genesis.layout, genesis.start.structure
             origin = Origin(
                 genesis=genesis.digest.hex(), round=states[0].round, state=states[0].digest.hex()

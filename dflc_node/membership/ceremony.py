@@ -10,6 +10,7 @@ import json
 import secrets
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
 from nacl.bindings import crypto_core_ed25519_is_valid_point
@@ -160,12 +161,13 @@ def _commitment(own: Secrets) -> Commitment:
 
 
 def _check_origin(proposal: CeremonyPlan, source: Home) -> None:
-    origin, ledger = proposal.start.origin, source.ledger()
-    if origin and origin.genesis == source.genesis.digest.hex() and origin.round <= ledger.final:
-        state = ledger.state(origin.round)
+    if origin := proposal.start.origin:
+        ledger, under = source.ledger(), {g.digest.hex() for g in source.genesis.lineage}
         planned = origin.state, proposal.start.model, proposal.start.base
-        if (state.digest.hex(), state.model.hex(), source.genesis.start.base) == planned:
-            return
+        for state in chain(source.earlier_states(), ledger.states(origin.round, ledger.final)):
+            found = state.digest.hex(), state.model.hex(), source.genesis.start.base
+            if origin.genesis in under and found == planned:
+                return
     raise DflcError(f"the plan does not start from a model that is final in {source.path}")
 
 

@@ -16,7 +16,7 @@ from operator import itemgetter
 
 from dflc_node.network.addresses import Address
 from dflc_node.network.connection import Connection
-from dflc_node.network.greeting import Greeter, RefusedError
+from dflc_node.network.greeting import Greeter, Origin, RefusedError
 from dflc_node.network.session import Account, Listener, Pair, Session, Traffic
 from dflc_node.network.tls import Pins
 from dflc_node.network.token_bucket import TokenBucket
@@ -58,7 +58,7 @@ class Mesh:
         me: int,
         addresses: Sequence[Address],
         pins: Pins,
-        genesis: bytes,
+        origin: Origin,
         payload_limit: int,
         patience: float,
         load: float,
@@ -81,7 +81,7 @@ class Mesh:
             tuple[Collection[int], ControlMessage]
         ] = []  # until the event loop comes round
         self._beat = max(nodes / BEATS, 1)
-        self._greeter = Greeter(genesis, Quorums.of(nodes), self._beat)
+        self._greeter = Greeter(origin, Quorums.of(nodes), self._beat)
         # Strangers must never take the descriptors that the node needs for its files.
         self._max_greeting = min(MAX_GREETING, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 4)
         self.traffic = Traffic()

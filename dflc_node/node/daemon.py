@@ -12,12 +12,13 @@ from typing import NamedTuple
 from dflc_node.consensus.step import Entered
 from dflc_node.consensus.subset import BROADCASTS
 from dflc_node.errors import DflcError
-from dflc_node.home.home import ROUNDS, Home
+from dflc_node.home.home import Home
 from dflc_node.home.keys import TLS
 from dflc_node.home.settings import Local
 from dflc_node.ledger.state import Snapshot
 from dflc_node.ledger.transition import Transition
 from dflc_node.network.addresses import Address
+from dflc_node.network.greeting import Origin
 from dflc_node.network.mesh import Mesh
 from dflc_node.network.tls import Pins
 from dflc_node.network.waits import until
@@ -49,7 +50,7 @@ from dflc_node.wire.blobs import Blob
 log = logging.getLogger(__name__)
 
 _LOOK = 0.5  # seconds between looks at whether rounds can go on
-_SURE = 5.0  # seconds for which they cannot, before the node says so. Its peers need them too
+_SURE = 4.0  # seconds for which they cannot, before the node stops. Peers find out meanwhile
 _LONG = 60.0  # seconds, beyond five agreed delays, after which even a slow site is missed
 
 
@@ -94,8 +95,9 @@ class Node:
         load = len(self._peers) * orders.crowding
         pins = Pins([voter.certificate for voter in genesis.membership.voters], home.path / TLS)
         addresses, patience = [Address.parse(peer) for peer in local.peers], local.peer_timeout
+        greeting = Origin(genesis.digest, genesis.state.round if genesis.previous else None)
         self.mesh = mesh = Mesh(
-            me, addresses, pins, genesis.digest, payloads.limit, patience, load, framed_in_waves
+            me, addresses, pins, greeting, payloads.limit, patience, load, framed_in_waves
         )
         send = hooks.outbox(genesis, identity, payloads, self._replica, mesh)
         events.on(Entered, lambda event: mesh.next_round(oldest_live=event.round - 1))
@@ -119,9 +121,7 @@ class Node:
         self._progress = Progress(home.path, me, disk.ledger, executor, events)
         self._deadlines = Deadlines(agreed, me, monotonic())
         Timers(driver, self._deadlines, executor, events, self._links.receiving)
-        self._round_log = RoundLog(
-            home.path / ROUNDS, disk.ledger, disk.known_final, executor, events
-        )
+        self._round_log = RoundLog(home, disk.ledger, disk.known_final, executor, events)
         self._trainer = Trainer(
             genesis, me, driver, runner, hooks, self._deadlines, events, disk.blobs.make
         )
@@ -227,13 +227,12 @@ class Node:
             await asyncio.sleep(_LOOK)
             status = self.status()
             self._progress.note(waiting=status.starved or "")
-            if not (cause := self._dead_end()) or status.final_age < _SURE:
+            if not (cause := self._dead_end()) or status.final_age < 2 * _LOOK:
                 since, told = monotonic(), False
-            elif monotonic() > since + _SURE / 2 and (status.recovering or status.damage):
-                raise DflcError(cause)
-            elif monotonic() > since + _SURE / 4 and not (
-                told or status.recovering or status.damage
-            ):
+            elif status.recovering or status.damage:
+                if monotonic() > since + _SURE:
+                    raise DflcError(cause)
+            elif monotonic() > since + _SURE / 2 and not told:
                 log.error("%s", cause)  # this home is sound, and can serve those that are put back
                 told = True
 
@@ -250,6 +249,8 @@ class Node:
         await self._trainer.evaluated()
         await self._round_log.flushed()
         self.events.publish(Finished())
+        if self._last_round <= self._genesis.state.round:  # peers have it from their genesis
+            return
         statuses, finals = self._replica.recovery.statuses, self._replica.finals
         await until(  # a peer that is in no round is still starting, and may need this one
             lambda: all(

@@ -15,7 +15,6 @@ from typing import Any
 
 import uvloop
 
-from dflc_node.aggregation.selftest import check_arithmetic
 from dflc_node.errors import DflcError
 from dflc_node.home.home import Home
 from dflc_node.home.settings import Local
@@ -49,6 +48,7 @@ def run_node(
 
 
 def _serve(home: Home, local: Local, hooks: FaultHooks, orders: Orders, *, supervised: bool) -> int:
+    home.check_current()
     with home.locked():
         listen = Address.parse(local.listen or local.peers[home.index])
         peers = bind(listen, "listen" if local.listen else "peers", local.peers)
@@ -57,7 +57,7 @@ def _serve(home: Home, local: Local, hooks: FaultHooks, orders: Orders, *, super
             web += bind(Address("127.0.0.1", local.http.port), "http.port")
         ports = [server.fileno() for server in (*peers, *web)]
         detach_forks((), lambda: ports)  # building the task may already start workers
-        check_arithmetic()
+        home.genesis.check_rule()
         with disk_errors(home.path):
             disk = Disk(home.path, home.genesis, local.keep_every, home.known_final())
         runner = TaskRunner(home, local)

@@ -30,13 +30,14 @@ class Finality:
         self._ahead: dict[int, Certificate] = {}  # for rounds that this node has not finished
         self._forgers: set[int] = set()  # never believed again, since checking costs time
         self.final = final
+        self._first_round = states[0].round  # final by the genesis, if nothing else is
         for state in states[-2:]:
-            if state.round:
+            if state.parent != signer.membership.genesis:
                 self.on_attest(signer.index, signer.attest(state.round, state.digest))
 
     @property
     def final_round(self) -> int:
-        return self.final.round if self.final else 0
+        return self.final.round if self.final else self._first_round
 
     @property
     def certified_round(self) -> int:

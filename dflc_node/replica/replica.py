@@ -77,7 +77,7 @@ class Replica:
                 identity.evidence.witness(item.head.header)
                 if item.proposer == self._me:
                     self._signed.add(item.head.header)
-        self._oldest_live = live_rounds(self.state.round, self.finality.final_round).start
+        self._oldest_live = stored.states[0].round + 1
         self._status: Status | None = None
 
     def start(self) -> None:
@@ -200,7 +200,7 @@ class Replica:
             self.recovery.review(certified)
         settled = self.finality.final_round >= done - 1
         newest = done + 1 if settled and done < self._last_round else done
-        if newest > self.round and self.recovery.cleared:
+        if newest > self.round and newest >= self._oldest_live and self.recovery.cleared:
             self._enter(newest, live_rounds(done, self.finality.final_round).start)
         if self._proposal and self._proposal[0] == self.round:
             if self.round > certified:  # or it is too late, and this node may have proposed before
@@ -214,7 +214,7 @@ class Replica:
     def _enter(self, newest: int, oldest: int) -> None:
         self.live = {round: live for round, live in self.live.items() if round >= newest - 1}
         self.step.persist.append(Retire(newest - 1))
-        first, self.round = max(self.round + 1, oldest), newest
+        first, self.round = max(self.round + 1, oldest, self._oldest_live), newest
         self._journal = {r: items for r, items in self._journal.items() if r >= first}
         for round in range(first, newest + 1):
             config = self._config(self.states[round - 1])

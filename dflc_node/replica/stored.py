@@ -12,7 +12,7 @@ Item: TypeAlias = Vote | Estimate | BulkMessage
 class Stored(NamedTuple):
     """What a starting node goes on from."""
 
-    states: list[State]  # the last few, oldest first
+    states: list[State]  # from the parent of the oldest live round on
     certificate: Certificate | None
     journal: dict[int, list[Item]]
     standing: Standing
@@ -20,6 +20,6 @@ class Stored(NamedTuple):
     recover: bool = False  # the operator says that the home is from a backup
 
 
-def live_rounds(height: int, final: int) -> range:
+def live_rounds(height: int, final: int, first: int = 0) -> range:
     """The rounds in which a node with this ledger may have voted, and may still be needed."""
-    return range(max(min(height, final + 1), 1), height + 2)
+    return range(max(min(height, final + 1), first + 1), height + 2)

@@ -27,13 +27,14 @@ log = logging.getLogger(__name__)
 LEDGER, JOURNAL, BLOBS, MODELS = "ledger", "journal", "blobs", "models"
 
 
-def initialise(home: Path, model: Blob) -> None:
-    (home / BLOBS).mkdir()
+def initialise(home: Path, model: Blob, first_round: int = 0) -> None:
+    """Write the first model, and an empty journal and ledger."""
+    (home / BLOBS).mkdir(exist_ok=True)
     (home / JOURNAL).mkdir()
     blobs = BlobStore(home / BLOBS)
     blobs.keep([model])
     journal = Journal(home / JOURNAL, blobs, Syncer())
-    journal.prepare([1])
+    journal.prepare([first_round + 1])
     journal.close()
     files.replace(home / LEDGER, preamble("ledger"))
 
@@ -41,11 +42,13 @@ def initialise(home: Path, model: Blob) -> None:
 def read_model(home: Path, state: State) -> Blob:
     """The model of a state, if it is in a checkpoint or among those kept."""
     kept = home / MODELS / str(state.round)
+    return read_blob(kept if kept.exists() else home / BLOBS / state.model.hex(), state.model)
+
+
+def read_first_model(home: Path, first: State) -> Blob:
     try:
-        return read_blob(kept if kept.exists() else home / BLOBS / state.model.hex(), state.model)
+        return read_blob(home / BLOBS / first.model.hex(), first.model)
     except DamageError as damage:
-        if state.round:
-            raise
         raise DamageError(f"{damage}; copy that file from another member's home") from damage
 
 
@@ -81,7 +84,7 @@ class Disk:
         self._states = {state.round: state for state in ledger.states(ledger.final, newest)}
         self._loaded: dict[bytes, Blob] = {}  # all that those states name, and that is whole
         self._load_blobs(self._states[newest])
-        live = live_rounds(newest, ledger.final)
+        live = live_rounds(newest, ledger.final, genesis.state.round)
         self.stored = self._load_journal(list(ledger.states(live.start - 1, newest)), live)
         self._final = ledger.final
         self._oldest_live = 0
@@ -200,7 +203,9 @@ class Disk:
             files.sync(kept.parent)
 
     def _load_blobs(self, newest: State) -> None:
-        self._loaded[self._first.model] = self.blobs.adopt(read_model(self._home, self._first))
+        self._loaded[self._first.model] = self.blobs.adopt(
+            read_first_model(self._home, self._first)
+        )
         for digest in {d for state in self._states.values() for d in state.needs}:
             try:
                 self._loaded[digest] = self._loaded.get(digest) or self.blobs.load(digest)

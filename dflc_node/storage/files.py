@@ -71,7 +71,7 @@ def create(path: Path, data: bytes | memoryview, *, private: bool = False) -> No
         os.fsync(file.fileno())
 
 
-def replace(path: Path, data: bytes, *, private: bool = False) -> None:
+def replace(path: Path, data: bytes | memoryview, *, private: bool = False) -> None:
     """Leave either the old content or the new, never a mixture."""
     with drafted(path, private=private) as draft:
         draft.write_bytes(data)

@@ -16,7 +16,7 @@ from dflc_node.errors import DamageError, check_format
 from dflc_node.replica.stored import Item
 from dflc_node.storage import files
 from dflc_node.storage.blobs import BlobStore
-from dflc_node.storage.records import FORMAT, RecordReader, RecordWriter, Tail, preamble
+from dflc_node.storage.records import RecordReader, RecordWriter, Tail, preamble
 from dflc_node.storage.syncing import Syncer
 from dflc_node.wire.blobs import STRIPE, in_memory
 from dflc_node.wire.frames import encode
@@ -65,6 +65,7 @@ _Entry: TypeAlias = Vote | Estimate | _Spooled | _Inline
 _BATCH: msgspec.msgpack.Decoder[list[_Entry | _Marks]] = msgspec.msgpack.Decoder(
     list[_Entry | _Marks]
 )
+FORMAT = 1  # of observing.json
 _PREAMBLE, STANDING = preamble("journal"), "observing.json"
 
 

@@ -1,7 +1,8 @@
 """Every state and certificate, kept for good."""
 
 from array import array
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from itertools import count
 from pathlib import Path
 
@@ -9,14 +10,15 @@ import msgspec
 
 from dflc_node.errors import DamageError, DflcError
 from dflc_node.ledger.state import State
+from dflc_node.replica.stored import live_rounds
 from dflc_node.storage import files
 from dflc_node.storage.records import RecordReader, RecordWriter, Tail, preamble
 from dflc_node.wire.frames import encode
 from dflc_node.wire.messages import Certificate
 
-_BATCH: msgspec.msgpack.Decoder[list[State | Certificate]] = msgspec.msgpack.Decoder(
-    list[State | Certificate]
-)
+_BATCH = msgspec.msgpack.Decoder(list[msgspec.Raw])
+_CERTIFICATE = msgspec.msgpack.Decoder(Certificate)
+_CERTIFICATE_START = encode(Certificate(0, b"", ()))[:2]  # a list of four, and its tag
 
 
 class Ledger:
@@ -27,13 +29,13 @@ class Ledger:
 
     def __init__(self, path: Path, first: State) -> None:
         self.path = path
-        self._first = first
+        self.first = first  # which the genesis gives
         self._offsets = array("Q", [0])  # of the record that holds each round's state
         self._reader = RecordReader(path, "ledger")
         self._writer: RecordWriter | None = None
         self.certificate: Certificate | None = None  # the newest
         self.refresh()
-        if self.height and self.state(1).parent != first.digest:
+        if self.height > first.round and self.state(first.round + 1).parent != first.digest:
             raise DflcError(
                 f"{path} belongs to another genesis than the one beside it; "
                 "put back the genesis.json that this home was made with"
@@ -50,20 +52,26 @@ class Ledger:
     @property
     def height(self) -> int:
         """The last round whose state is here."""
-        return len(self._offsets) - 1
+        return self.first.round + len(self._offsets) - 1
 
     @property
     def final(self) -> int:
-        return self.certificate.round if self.certificate else 0
+        return self.certificate.round if self.certificate else self.first.round
+
+    @property
+    def live(self) -> range:
+        return live_rounds(self.height, self.final, self.first.round)
 
     def state(self, round: int) -> State:
         return next(self.states(round, round))
 
     def states(self, first: int, last: int) -> Iterator[State]:
-        if first == 0:
-            yield self._first
+        """Those of these rounds that are here."""
+        base = self.first.round
+        if first <= base <= last:
+            yield self.first
         # The offsets first: another thread may append, and the reader sees the file as it is now.
-        offsets = self._offsets[max(first, 1) : last + 1]
+        offsets = self._offsets[max(first - base, 1) : max(last - base + 1, 0)]
         reader = RecordReader(self.path, "ledger")
         for offset in dict.fromkeys(offsets):
             for entry in self._decode(reader.read(offset)):
@@ -115,11 +123,15 @@ class Ledger:
         assert self._writer is not None
         new = [e for e in entries if e.round > (self.height if type(e) is State else self.final)]
         for entry in entries:
-            known = isinstance(entry, State) and entry.round == self.height
-            if known and entry != self.state(entry.round):
+            known = entry.round == self.height
+            if (
+                known
+                and isinstance(entry, State)
+                and entry.stored != self.state(entry.round).stored
+            ):
                 raise DflcError(f"{self.path} holds another state for round {entry.round}")
         if new:
-            self._index(self._writer.append(encode(new)), new)
+            self._index(self._writer.append(encode_entries(new)), new)
 
     def close(self) -> None:
         if self._writer:
@@ -135,9 +147,18 @@ class Ledger:
                 raise DamageError(f"{self.path} has round {entry.round} out of order")
 
     def _decode(self, body: bytes | Tail) -> list[State | Certificate]:
-        try:
+        with suppress(ValueError):
             if isinstance(body, bytes):
-                return _BATCH.decode(body)
-        except msgspec.DecodeError:
-            pass
+                return decode_entries(body)
         raise DamageError(f"{self.path} has an unreadable record")
+
+
+def encode_entries(entries: Iterable[State | Certificate]) -> bytes:
+    return encode([entry.stored if isinstance(entry, State) else entry for entry in entries])
+
+
+def decode_entries(body: bytes) -> list[State | Certificate]:
+    return [
+        (_CERTIFICATE.decode if stored.startswith(_CERTIFICATE_START) else State.decode)(stored)
+        for stored in map(bytes, _BATCH.decode(body))
+    ]

@@ -20,7 +20,7 @@ from blake3 import blake3
 from dflc_node.errors import check_format
 from dflc_node.storage import files
 
-FORMAT = 1
+FORMAT = 2
 _MARKER = b"\xd1\xf1\xc0\xde"
 _HEAD = struct.Struct(">4sQ8sI")
 
@@ -50,13 +50,14 @@ class RecordReader:
 
     def __init__(self, path: Path, kind: str) -> None:
         self.data: bytes | mmap = b""
-        self.end, self.tail = 0, Tail.MISSING
+        self.end, self.tail, self.format = 0, Tail.MISSING, 0
         with suppress(FileNotFoundError), path.open("rb") as file:
             self.tail = Tail.HEADLESS
             if line := file.readline(40):
                 self.data = mmap(file.fileno(), 0, access=ACCESS_READ)
             if first_line := re.fullmatch(rf"dflc {kind} (\d+)\n".encode(), line):
-                check_format(path, int(first_line[1]), FORMAT)
+                self.format = int(first_line[1])
+                check_format(path, self.format, FORMAT)
                 self.end, self.tail = first_line.end(), Tail.CLEAN
 
     def scan(self) -> Iterator[tuple[int, bytes]]:

@@ -86,6 +86,7 @@ class Process(Record, frozen=True):
     """The second frame: which run of the member this is, so that a second copy is noticed."""
 
     id: Tag
+    upgraded_at: Count | None = None  # the last round before its genesis, if that is an upgrade's
     duplicate: bool = False  # in an answer: another process of yours is connected here
 
 

@@ -10,6 +10,7 @@ from hypothesis.extra.numpy import arrays
 from dflc_node.aggregation import exact, layout, selftest
 from dflc_node.aggregation.codec import Codec
 from dflc_node.aggregation.layout import Layout, Weights
+from dflc_node.aggregation.rules import RULES
 from dflc_node.aggregation.structure import Tensor
 from dflc_node.errors import DflcError
 from dflc_node.wire.blobs import in_memory
@@ -93,9 +94,33 @@ def test_the_largest_mantissas_still_give_exact_products():
     assert exact.inner_products(codec, [worst], [None], None).gram[0, 0] == 1023 * 128**2 + 127**2
 
 
+FINGERPRINTS = {
+    "d2ts": "6b1d7b8b89e5cf71934ef287e7744094",
+    "d2ts-paper": "7b35b1f6f1dbb4dc6e8ed0c64c1a4785",
+    "mean": "5837c2098c1e95e5400135957309204e",
+    "multi-krum": "7b71025ad07aef2ce5a3bb649babbb3c",
+    "median": "1f2728724da89431c7bc172fc03fb855",
+    "trimmed-mean": "1f2728724da89431c7bc172fc03fb855",
+}
+
+
+def fingerprints():
+    return {
+        name: selftest.fingerprint.__wrapped__(rule(selftest.NODES, selftest.FAULTY))
+        for name, rule in RULES.items()
+        if name in FINGERPRINTS
+    }
+
+
+def test_a_released_rule_keeps_its_fingerprint():
+    """A change here needs a new format version, since clusters of the old rule cannot go on."""
+    assert fingerprints() == FINGERPRINTS
+
+
 def test_results_do_not_depend_on_the_chunking(monkeypatch):
     monkeypatch.setattr(layout, "CHUNK", 1024)
-    assert selftest.fingerprint() == selftest.EXPECTED
+    monkeypatch.setattr(selftest, "_LAYOUT", layout.Layout(selftest._LAYOUT.parameters, ()))
+    assert selftest.arithmetic() == selftest.EXPECTED
 
 
 def test_results_do_not_depend_on_flush_to_zero():
@@ -103,7 +128,7 @@ def test_results_do_not_depend_on_flush_to_zero():
     expected = np.float32([2e-40, -1e-40]).tobytes()
     torch.set_flush_denormal(True)
     try:
-        assert selftest.fingerprint() == selftest.EXPECTED
+        assert (selftest.arithmetic(), fingerprints()) == (selftest.EXPECTED, FINGERPRINTS)
         assert exact.lower_median(subnormals).tobytes() == expected
     finally:
         torch.set_flush_denormal(False)
@@ -111,9 +136,9 @@ def test_results_do_not_depend_on_flush_to_zero():
 
 def test_a_machine_with_other_arithmetic_is_refused(monkeypatch):
     selftest.check_arithmetic()
-    monkeypatch.setattr(np, "sqrt", lambda x: np.nextafter(x**0.5, 0))
+    monkeypatch.setattr(selftest, "lower_median", lambda rows: np.nextafter(rows[0], 0))
     with pytest.raises(DflcError, match="known-answer"):
-        selftest.check_arithmetic()
+        selftest.check_arithmetic.__wrapped__()
 
 
 def test_the_weighted_sum_goes_node_by_node_in_float32():

@@ -4,7 +4,17 @@ import pytest
 
 from dflc_node.wire import frames
 from dflc_node.wire.faults import Fault, FaultError
-from dflc_node.wire.messages import BOTH, ONLY, Aux, BVal, CoinShare, Conf, Estimate, Term
+from dflc_node.wire.messages import (
+    BOTH,
+    EPOCH_WINDOW,
+    ONLY,
+    Aux,
+    BVal,
+    CoinShare,
+    Conf,
+    Estimate,
+    Term,
+)
 from tests.consensus.scripted import Voter
 from tests.schedules.keys import keyring
 
@@ -172,3 +182,17 @@ def test_a_restored_vote_is_repeated_and_never_changed():
     voter.agreement.restore(Aux(1, 0, 0, 0))
     voter.agreement.accept()
     assert voter.sent(Aux) == [Aux(1, 0, 0, 0)]
+
+
+def test_ballots_that_a_slow_peer_had_to_drop_are_repeated_when_it_can_take_them():
+    ahead, epoch = Voter(), EPOCH_WINDOW + 1
+    ahead.context.listeners = frozenset({1})
+    for item in (Estimate(1, 0, epoch, 1), vote := BVal(1, 0, epoch, 1)):
+        ahead.agreement.restore(item)
+    behind = Voter(me=1)
+    behind.hear(range(2, 7), vote)
+    assert not behind.sent()
+    ahead.context.step.take()
+    for _ in range(2):
+        ahead.hear([1], Aux(1, 0, epoch - 1, 1))
+    assert ahead.context.step.send == [((1,), vote)]

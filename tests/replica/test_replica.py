@@ -1,12 +1,25 @@
 """The protocol across rounds: the window, finality, restarts and lost journals."""
 
+import tracemalloc
+from itertools import product
+
 import pytest
 
 from dflc_node.consensus.step import JournalEntry
 from dflc_node.errors import DflcError
 from dflc_node.replica.replica import Replica
 from dflc_node.wire.faults import Fault
-from dflc_node.wire.messages import Aux, BulkMessage, BVal, Certificate, Echo, Status
+from dflc_node.wire.messages import (
+    MAX_EPOCHS,
+    Aux,
+    BulkMessage,
+    BVal,
+    Certificate,
+    CoinShare,
+    Conf,
+    Echo,
+    Status,
+)
 from tests.schedules.model import payload
 from tests.schedules.network import SimulatedNetwork
 
@@ -155,3 +168,15 @@ def test_more_than_f_culprits_stop_the_node():
             replica.receive({sender}, Echo(header))
     with pytest.raises(DflcError, match="node2, node3 provably equivocated"):
         replica.accusations()
+
+
+def test_one_member_of_128_can_park_little_in_any_round():
+    _, replica = lone_replica(128)
+    tracemalloc.start()
+    for round, proposer, epoch in product((1, 2), range(128), range(0, MAX_EPOCHS, 2)):
+        where = (round, proposer, epoch)
+        for vote in (BVal(*where, 0), Conf(*where, 1), CoinShare(*where, bytes([epoch // 2]) * 96)):
+            replica.receive({1}, vote)
+    held = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert held < 2_000_000

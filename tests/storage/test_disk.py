@@ -1,3 +1,4 @@
+import errno
 import gc
 import os
 from pathlib import Path
@@ -11,6 +12,7 @@ from dflc_node.consensus.step import Checkpoint, JournalEntry, Retire
 from dflc_node.errors import DflcError
 from dflc_node.storage import disk
 from dflc_node.storage.disk import Disk
+from dflc_node.storage.files import disk_errors
 from dflc_node.storage.records import RecordReader, RecordWriter, Tail, preamble
 from dflc_node.wire.blobs import STRIPE
 from dflc_node.wire.messages import Aux, BulkMessage, Certificate, Proposal
@@ -160,8 +162,50 @@ def test_a_lost_file_makes_the_node_an_observer_across_restarts(cluster, tmp_pat
 
 @pytest.mark.parametrize("name", ["ledger", "journal/000000000001.wal"])
 def test_an_unknown_version_is_refused_by_name_and_left_alone(cluster, tmp_path, name):
-    future = (tmp_path / name).read_bytes().replace(b" 1\n", b" 7\n")
+    future = (tmp_path / name).read_bytes().replace(b" 2\n", b" 7\n")
     (tmp_path / name).write_bytes(future)
     with pytest.raises(DflcError, match=f"{name} has format version 7"):
         cluster.open()
     assert (tmp_path / name).read_bytes() == future
+
+
+def test_reading_beyond_the_height_beside_an_append_never_fails(cluster, monkeypatch):
+    """The append falls just after the reader has looked at the file."""
+    store = cluster.open()
+    state, items = finish_round(store, cluster.genesis.state)
+    store.commit(items)
+
+    def opened_then_appended(*arguments):
+        reader = RecordReader(*arguments)
+        monkeypatch.undo()
+        store.commit(finish_round(store, state)[1])
+        return reader
+
+    monkeypatch.setattr("dflc_node.storage.ledger.RecordReader", opened_then_appended)
+    assert list(store.ledger.states(1, 100)) == [state]
+    assert store.ledger.height == 2
+
+
+def test_a_home_that_lacks_a_blob_loses_no_other_until_a_later_round_is_final(cluster, tmp_path):
+    store = cluster.open()
+    state, items = finish_round(store, cluster.genesis.state)
+    state = replace(state, history=b"h" * 32)
+    store.commit([Checkpoint([state], items[0].blobs), Certificate(1, state.digest, ())])
+    store.close()
+    (tmp_path / "blobs" / ("f" * 64)).touch()
+    before, store = set(tmp_path.glob("blobs/*")), cluster.open()
+    store.prune()
+    assert "is missing" in store.lack
+    assert set(tmp_path.glob("blobs/*")) == before
+    state, items = finish_round(store, replace(state, history=None))
+    store.commit([*items, Certificate(2, state.digest, ())])
+    store.prune()
+    assert {path.name for path in tmp_path.glob("blobs/*")} == {
+        state.model.hex(),
+        cluster.model.digest.hex(),
+    }
+
+
+def test_running_out_of_descriptors_is_not_blamed_on_the_disk(tmp_path):
+    with pytest.raises(DflcError, match="ulimit -n"), disk_errors(tmp_path):
+        raise OSError(errno.EMFILE, "Too many open files")

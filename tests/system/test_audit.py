@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 import shutil
 import stat
 
@@ -14,8 +15,8 @@ from dflc_node.errors import DflcError
 from dflc_node.home.export import export, verify_export
 from dflc_node.home.home import Home
 from dflc_node.home.verify import verify_home
+from dflc_node.storage.ledger import encode_entries
 from dflc_node.storage.records import RecordWriter, preamble
-from dflc_node.wire.frames import encode
 from dflc_node.wire.messages import Certificate
 from tests.system.harness import Nodes, dflc, one_line
 
@@ -87,7 +88,7 @@ def test_a_forged_ledger_with_right_checksums_is_refused(home, forgery):
         entries[place] = replace(entries[place], signatures=signatures)
     writer = RecordWriter(home.path / "ledger", len(preamble("ledger")))
     for entry in entries:
-        writer.append(encode([entry]))
+        writer.append(encode_entries([entry]))
     writer.close()
     assert "round" in one_line(dflc("verify", home.path), 1)
 
@@ -111,9 +112,7 @@ def test_a_kept_model_can_be_exported_and_a_pruned_one_cannot(home, trained, tmp
 @pytest.mark.parametrize("name", ["genesis.json", "keys.json", "node.toml"])
 def test_an_unknown_format_is_refused_by_name(home, name):
     text = (home.path / name).read_text()
-    (home.path / name).write_text(
-        text.replace('format": 1', 'format": 9').replace("format = 1", "format = 9")
-    )
+    (home.path / name).write_text(re.sub(r'(format":|format =) \d', r"\1 9", text))
     assert f"{name} has format version 9" in one_line(dflc("run", home.path), 1)
 
 

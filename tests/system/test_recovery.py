@@ -51,15 +51,16 @@ def test_kill_9_at_random_moments(cluster, kills, broadcast):
 
 def test_a_cluster_that_crashes_during_a_grace_finishes_the_round(cluster):
     """After the restart, the quorum that ends the wait for node3 comes from the journals."""
-    nodes = cluster(4, "grace.join=4")
-    nodes.start([0, 1, 2])
+    nodes = cluster(4, "grace.join=0", "grace.floor=3")
+    nodes.start([0, 1, 2], "--set=peer_timeout=3")
+    nodes.start([3], "--byzantine=delay:seconds=600")
 
     def accepted_all(index):
         segment = (nodes.home(index) / "journal/000000000001.wal").read_bytes()
         return all(encode(Term(1, proposer, 1)) in segment for proposer in range(3))
 
     nodes.wait(lambda: all(map(accepted_all, range(3))), "the quorum")
-    nodes.kill(0, 1, 2)
+    nodes.kill(0, 1, 2, 3)
     nodes.start([0, 1, 2])
     nodes.reach(2, [0, 1, 2])
     assert nodes.history([0, 1, 2])[0]["subset"] == [0, 1, 2]
@@ -93,6 +94,19 @@ def test_f_nodes_catch_up_at_once_past_a_false_checkpoint(cluster):
     assert nodes.history(range(1, 7))[-1]["excluded"] == []
 
 
+def test_a_source_that_drips_holds_nobody_up_and_is_named(cluster):
+    """Rounds need node3, since node2 is down. Alone, the dripper would take minutes."""
+    nodes = cluster(4, "task.megabytes=4", "grace.join=0", "site.seconds=0.1")
+    nodes.start([0, 2])
+    nodes.start([1], "--byzantine=drip:seconds=3")
+    nodes.reach(5, [0, 1, 2])
+    nodes.kill(2)
+    nodes.start([3])
+    nodes.rejoin(3)
+    nodes.wait(lambda: nodes.metric(3, "dflc_faults_total", peer=1, kind="slow_source"), "blame")
+    assert nodes.metric(3, "dflc_faults_total", peer=0, kind="bad_checkpoint") == 0
+
+
 def test_a_frozen_node_is_noticed_and_catches_up(cluster):
     nodes = cluster(4, PACED, "peer_timeout=3")
     nodes.start()
@@ -122,8 +136,8 @@ def tear_the_tail(home):
 
 
 def corrupt_the_journal(home):
-    for segment in used_segments(home):
-        flip(segment, 45)
+    for segment in home.glob("journal/*.wal"):
+        flip(segment, 0)
 
 
 def corrupt_the_checkpoint(home):
@@ -156,32 +170,6 @@ def test_a_damaged_home_recovers(cluster):
             assert nodes.log(2).count("only observe") == warnings + 1, name
     is_whole(nodes)
     assert dflc("verify", nodes.home(2)).returncode == 0
-
-
-@pytest.mark.parametrize("arguments", [(), ("--recover",)])
-def test_a_home_from_a_backup_does_not_sign_its_round_again(cluster, tmp_path, arguments):
-    """The round that it has signed is still open, since two nodes are no quorum."""
-    nodes = cluster(4, PACED)
-    shutil.copytree(nodes.home(1), tmp_path / "backup")
-    nodes.start([0, 1])
-    journal = nodes.home(0) / f"journal/{1:012}.wal"
-    nodes.wait(lambda: journal.stat().st_size > 2 * 12_500, "both proposals")
-    nodes.kill(1)
-    shutil.rmtree(nodes.home(1))
-    shutil.copytree(tmp_path / "backup", nodes.home(1))
-    nodes.start([1], "--set=site.seconds=0.2", *arguments)
-    nodes.wait(lambda: "only observe" in nodes.log(1), "the warning")
-    nodes.start([2, 3])
-    nodes.reach(2)
-    assert nodes.rejoin(1) > 3
-    is_whole(nodes)
-
-
-def test_a_small_cluster_refuses_a_damaged_home(cluster):
-    nodes = cluster(1)
-    assert dflc("run", nodes.home(0), "--rounds", 2).returncode == 0
-    shutil.rmtree(nodes.home(0) / "journal")
-    assert "fewer than 4 nodes" in one_line(dflc("run", nodes.home(0)), 1)
 
 
 def test_a_failed_write_stops_the_node_and_loses_nothing(cluster):

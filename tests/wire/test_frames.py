@@ -5,7 +5,6 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from dflc_node.ledger.state import STATES
 from dflc_node.wire import frames
 from dflc_node.wire.blobs import STRIPE, cut, digest_of
 from dflc_node.wire.faults import Fault, FaultError
@@ -13,7 +12,7 @@ from dflc_node.wire.messages import Aux, Certificate, Echo, Header, Shard, Statu
 from dflc_node.wire.quorums import MAX_NODES, Quorums
 
 HEADER = Header(1, 2, bytes(32), 3, bytes(32), bytes(64))
-LARGEST = Status(2**47, Certificate(2**47, bytes(32), ((127, bytes(64)),) * MAX_NODES), HEADER)
+LARGEST = Status(2**47, Certificate(2**47, bytes(32), ((127, bytes(64)),) * MAX_NODES), 0, HEADER)
 VALID = [frames.encode(v) for v in ([Echo(HEADER), Aux(1, 2, 3, 1)], (Shard(HEADER, 1, ()), 9))]
 
 
@@ -26,7 +25,9 @@ def hostile(draw):
     return draw(st.sampled_from([junk, head, head + junk[:1] + tail, head + huge + tail]))
 
 
-@pytest.mark.parametrize("decoder", [frames.CONTROL, frames.BULK_HEADER, frames.HELLO, STATES])
+@pytest.mark.parametrize(
+    "decoder", [frames.CONTROL, frames.BULK_HEADER, frames.HELLO, frames.PROCESS]
+)
 @given(data=hostile())
 @example(data=b"\x91" * frames.MAX_FRAME)
 @example(data=b"\x91\x92\xa1\xff\x00")

@@ -78,7 +78,7 @@ class GroupCommit:
         if live is None or proposer == live.context.me:
             return 0
         peers = live.context.listeners - live.context.config.excluded
-        return len(peers & dict(parent.subset).keys() if parent.round else peers) + 1
+        return len(peers & dict(parent.subset).keys() if parent.subset else peers) + 1
 
 
 def framed_in_waves(messages: Sequence[ControlMessage]) -> bytes:

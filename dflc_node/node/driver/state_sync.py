@@ -10,12 +10,12 @@ from collections import Counter
 from collections.abc import Callable, Collection
 from itertools import count
 from time import monotonic
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import msgspec
 
 from dflc_node.ledger.certificates import certifies
-from dflc_node.ledger.state import State
+from dflc_node.ledger.state import State, decode_states
 from dflc_node.network.waits import at_most, until
 from dflc_node.node.driver.driver import Driver
 from dflc_node.node.driver.executor import Executor
@@ -42,8 +42,18 @@ class Offer(NamedTuple):
     certificate: Certificate
     state: State
 
+    def encode(self) -> bytes:
+        return frames.encode((self.certificate, [self.state.stored]))
 
-_OFFER = msgspec.msgpack.Decoder(Offer)
+    @classmethod
+    def decode(cls, body: memoryview) -> Self:
+        certificate, stored = frames.decode(_OFFER, body)
+        if len(states := decode_states(memoryview(stored))) != 1:
+            raise FaultError(Fault.MALFORMED, "it offers no state, or several")
+        return cls(certificate, states[0])
+
+
+_OFFER = msgspec.msgpack.Decoder(tuple[Certificate, msgspec.Raw])
 
 
 class StateSync:
@@ -170,7 +180,7 @@ class StateSync:
     def _read_offer(self, peer: int, body: memoryview) -> Offer | None:
         """None unless it would take this node forward."""
         try:
-            offer = frames.decode(_OFFER, body) if body else None
+            offer = Offer.decode(body) if body else None
             if offer and not certifies(self._membership, *offer):
                 raise FaultError(Fault.BAD_CHECKPOINT, "its certificate does not hold")
         except FaultError as error:

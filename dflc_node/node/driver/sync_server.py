@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 
 from dflc_node.errors import DamageError
 from dflc_node.ledger.genesis import Genesis
-from dflc_node.ledger.state import Snapshot
+from dflc_node.ledger.state import Snapshot, encode_states
 from dflc_node.network.session import Session
 from dflc_node.network.token_bucket import TokenBucket
 from dflc_node.node.driver.executor import Executor, Work
@@ -20,7 +20,6 @@ from dflc_node.node.events import Disconnected, Events, Faulted, Final, Requeste
 from dflc_node.storage.disk import Disk
 from dflc_node.wire.blobs import STRIPE, Blob, Bytes, Digester
 from dflc_node.wire.faults import Fault
-from dflc_node.wire.frames import encode
 from dflc_node.wire.messages import (
     BulkMessage,
     Fetch,
@@ -120,7 +119,7 @@ class SyncServer:
         if not self._certificate or not (snapshot := self._disk.snapshot(self._certificate.round)):
             return b""
         self._pinned[peer] = snapshot
-        return encode(Offer(self._certificate, snapshot.state))
+        return Offer(self._certificate, snapshot.state).encode()
 
     def _blob(self, peer: int, digest: bytes) -> Blob | None:
         pinned = self._pinned[peer].blobs if peer in self._pinned else {}
@@ -132,7 +131,7 @@ class SyncServer:
         except DamageError as damage:
             log.error("%s; restart this node to mend it", damage)
             return b""
-        return encode(states) if len(states) == last - first + 1 else b""
+        return encode_states(states) if len(states) == last - first + 1 else b""
 
 
 def _index(blob: Blob) -> bytes:

@@ -14,12 +14,11 @@ from time import monotonic
 from msgspec.structs import replace
 
 from dflc_node.ledger.certificates import is_chain
-from dflc_node.ledger.state import STATES, Snapshot, State
+from dflc_node.ledger.state import Snapshot, State, decode_states
 from dflc_node.node.driver.executor import Executor, Work
 from dflc_node.node.driver.requests import Requests
 from dflc_node.storage.blobs import Download
 from dflc_node.storage.disk import Disk
-from dflc_node.wire import frames
 from dflc_node.wire.blobs import STRIPE, Blob, digest_of_index
 from dflc_node.wire.faults import Fault, FaultError
 from dflc_node.wire.messages import MAX_STRIPES, FetchIndex, FetchStates, FetchStripes
@@ -33,7 +32,7 @@ _OVERDUE = 3  # times as long as another peer would take
 
 def states_per_answer(nodes: int) -> int:
     """As many as fit in a stripe."""
-    return STRIPE // (300 + 100 * nodes + 400 * (nodes // 3))
+    return STRIPE // (500 + 100 * nodes + 400 * (nodes // 3))
 
 
 class Transfer:
@@ -135,7 +134,7 @@ class Transfer:
             self._todo.appendleft(FetchStates(max(last - page, self._after) + 1, last))
 
     def _take_states(self, part: FetchStates, body: memoryview) -> None:
-        states = frames.decode(STATES, body)
+        states = decode_states(body)
         if not states or states[0].round != part.first or not is_chain([*states, self.states[0]]):
             raise FaultError(Fault.BAD_CHECKPOINT, "its states are not those that were asked for")
         del self._asked[part]

@@ -4,10 +4,11 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import chain
 from math import isfinite
-from pathlib import Path
 
 from dflc_node.home import round_file
+from dflc_node.home.home import ROUNDS, Home
 from dflc_node.home.round_file import Line
 from dflc_node.node.driver.executor import Executor, Work
 from dflc_node.node.events import Advanced, Evaluated, Events, Final, Stored
@@ -18,10 +19,11 @@ from dflc_node.storage.ledger import Ledger
 
 class RoundLog:
     def __init__(
-        self, path: Path, ledger: Ledger, known_final: int, executor: Executor, events: Events
+        self, home: Home, ledger: Ledger, known_final: int, executor: Executor, events: Events
     ) -> None:
         """The file is left alone until the ledger holds `known_final`, as it may have lost that."""
-        self._path = path
+        self._home = home
+        self._path, self._ids = home.path / ROUNDS, home.genesis.membership.ids
         self._ledger = ledger
         self._executor = executor
         self._first = known_final  # lines up to this are made, or mended, from the ledger
@@ -88,15 +90,17 @@ class RoundLog:
         while self._states and (round := self._states[0].round) <= self._final:
             if round in self._unevaluated:
                 return
-            line, seconds = self._states.popleft().summary(), self._seconds.pop(round, {})
+            line, seconds = self._states.popleft().summary(self._ids), self._seconds.pop(round, {})
             if (own := self._own.pop(round, None)) is not None:
                 phases = dict.fromkeys(PHASES, 0.0) | seconds
                 line |= {"time": own.pop("time", time.time()), "seconds": phases, **own}
             yield line
 
     def _mend(self) -> None:
+        since_upgrade = self._ledger.states(self._ledger.first.round + 1, self._first)
         with disk_errors(self._path.parent):
-            round_file.mend(self._path, self._ledger.states(1, self._first))
+            states = chain(self._home.earlier_states(), since_upgrade)
+            round_file.mend(self._path, states, self._ids)
 
     def _append(self, lines: list[Line]) -> None:
         """Not synced, so it does not wait for the disk."""
