@@ -16,8 +16,8 @@ THRESHOLD = re.compile(r"quorums\.(quorum|one_honest|honest_majority|fragments)\
 WITH_THRESHOLDS = [
     *(f"consensus/{name}.py" for name in ("agreement", "broadcast", "direct", "coded", "subset")),
     "replica/finality.py",
-    "replica/replica.py",
-    "wire/signing.py",
+    "replica/recovery.py",
+    "wire/membership.py",
 ]
 RULES = {
     "drop the CONF step": ("self._confirm(epoch, seen)", "seen"),

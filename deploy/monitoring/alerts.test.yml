@@ -19,6 +19,7 @@ tests:
       - {series: 'dflc_peer_excluded{job="dflc",instance="a",peer="0"}', values: 0x30}
       - {series: 'dflc_peer_trust{job="dflc",instance="a",peer="0"}', values: 0.8x30}
       - {series: 'dflc_training_failures_total{job="dflc",instance="a"}', values: 0x30}
+      - {series: 'dflc_model_frozen{job="dflc",instance="a"}', values: 0x30}
     promql_expr_test:
       - {expr: ALERTS, eval_time: 25m, exp_samples: []}
 
@@ -44,6 +45,7 @@ tests:
       - {series: 'dflc_peer_trust{job="dflc",instance="a",peer="0"}', values: 0.2x30}
       - {series: 'dflc_peer_trust{job="dflc",instance="a",peer="2"}', values: 0x30}
       - {series: 'dflc_training_failures_total{job="dflc",instance="a"}', values: 0+1x30}
+      - {series: 'dflc_model_frozen{job="dflc",instance="a"}', values: 1x30}
       - {series: 'up{job="dflc",instance="c"}', values: 0x30}
     promql_expr_test:
       - expr: count by (alertname, peer) (ALERTS{alertstate="firing"})
@@ -57,4 +59,5 @@ tests:
           - {labels: '{alertname="DflcNodeDistrusted",peer="0"}', value: 1}
           - {labels: '{alertname="DflcNodeLeftOut",peer="1"}', value: 1}
           - {labels: '{alertname="DflcTrainingFailing"}', value: 1}
+          - {labels: '{alertname="DflcModelFrozen"}', value: 1}
           - {labels: '{alertname="DflcUnreachable"}', value: 1}

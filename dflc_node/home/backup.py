@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from dflc_node.errors import DamageError, DflcError, MissingError, UsageError, check_format
-from dflc_node.home.damage import find_damage, needed_blobs
+from dflc_node.home.damage import check_kept_models, find_damage, needed_blobs
 from dflc_node.home.home import LOCK, ROUNDS, Home
 from dflc_node.ledger.state import State
 from dflc_node.storage import disk, files, journal
@@ -28,6 +28,7 @@ def back_up(home: Home, target: Path) -> State:
     ledger, damage = find_damage(home)
     if damage:
         raise DamageError(f"no backup was made: {damage}")
+    check_kept_models(home, ledger)
     header = {"dflc.format": str(FORMAT), "dflc.home": f"{home.genesis.digest.hex()} {home.index}"}
     with _frozen(home, ledger) as changing:
         _check_target(target, header["dflc.home"], ledger.final)

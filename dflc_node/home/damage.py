@@ -1,5 +1,7 @@
 """Whether a home holds all that its node needs. It checks hashes, and no signature."""
 
+from itertools import chain
+
 from dflc_node.errors import DamageError, MissingError
 from dflc_node.home.certified import way_out
 from dflc_node.home.home import Home
@@ -32,6 +34,20 @@ def find_damage(home: Home) -> tuple[Ledger, str | None]:
                 return ledger, f"{damage}; {way_out(home, ledger)}"
             if isinstance(damage, MissingError):  # a running node has moved on, and pruned it
                 return ledger, None
+
+
+def check_kept_models(home: Home, ledger: Ledger) -> None:
+    """Those of `keep_every`. A node does not need them, and there may be very many."""
+    kept = {path.name: path for path in home.path.glob(f"{disk.MODELS}/*")}
+    first = home.genesis.lineage[-1].state
+    for state in (
+        chain([first], home.earlier_states(), ledger.states(0, ledger.final)) if kept else ()
+    ):
+        try:
+            if path := kept.pop(str(state.round), None):
+                read_blob(path, state.model)
+        except DamageError as damage:
+            raise DamageError(f"{damage}; copy it from another member, or delete it") from damage
 
 
 def needed_blobs(ledger: Ledger) -> set[bytes]:

@@ -8,7 +8,7 @@ from itertools import islice
 
 from dflc_node.errors import DamageError
 from dflc_node.home.certified import check_proof, last_final
-from dflc_node.home.damage import find_damage
+from dflc_node.home.damage import check_kept_models, find_damage
 from dflc_node.home.home import Home
 from dflc_node.home.links import LINKS, read_links
 from dflc_node.ledger.certificates import RECENT, is_chain
@@ -27,10 +27,11 @@ def verify_home(home: Home, genesis: Genesis) -> tuple[State, Certificate | None
     ledger, damage = find_damage(home)
     if damage:
         raise DamageError(damage)
-    _check_ledger(home, home.genesis, ledger)
+    _check_ledger(home.genesis, ledger)
     for own in home.genesis.lineage:
         if own.previous and own.handover:
             _check_upgrade(home, own.previous, own.handover)
+    check_kept_models(home, ledger)
     _check_other_blobs(home)
     return last_final(home, ledger)
 
@@ -39,24 +40,23 @@ def _check_upgrade(home: Home, previous: Genesis, last: State) -> None:
     ledger = home.ledger(previous)
     if damage := ledger.shortfall(0):
         raise DamageError(f"{damage}; copy that file from another member's home")
-    _check_ledger(home, previous, ledger)
+    _check_ledger(previous, ledger)
     check_proof(previous, [last], read_links(home).get(last.digest), home.path / LINKS)
     if any(state.digest != last.digest for state in ledger.states(last.round, last.round)):
         raise DamageError(f"{ledger.path}: round {last.round} is not what was certified")
 
 
-def _check_ledger(home: Home, genesis: Genesis, ledger: Ledger) -> None:
+def _check_ledger(genesis: Genesis, ledger: Ledger) -> None:
     with ThreadPoolExecutor(os.cpu_count()) as threads:  # checking signatures releases the GIL
-        claims = _walk(home, ledger)
+        claims = _walk(ledger)
         while batch := list(islice(claims, 4096)):
             parts = [batch[start : start + 128] for start in range(0, len(batch), 128)]
             list(threads.map(partial(_check_signatures, genesis, ledger), parts))
 
 
-def _walk(home: Home, ledger: Ledger) -> Iterator[Certificate]:
-    """Check the chain and the kept models. Yield each certificate, for its signatures."""
+def _walk(ledger: Ledger) -> Iterator[Certificate]:
+    """Check the chain. Yield each certificate, for its signatures."""
     recent = [ledger.first]
-    kept = {path.name: path for path in (home.path / disk.MODELS).glob("*")}
     for entry in ledger.entries():
         if isinstance(entry, Certificate):
             if (entry.round, entry.state) not in ((state.round, state.digest) for state in recent):
@@ -64,8 +64,6 @@ def _walk(home: Home, ledger: Ledger) -> Iterator[Certificate]:
             yield entry
         elif is_chain((recent[-1], entry)):
             recent = [*recent[1 - RECENT :], entry]
-            if entry.round <= ledger.final and (path := kept.get(str(entry.round))):
-                read_blob(path, entry.model)
         else:
             raise DamageError(f"{ledger.path}: round {entry.round} does not follow from the last")
 

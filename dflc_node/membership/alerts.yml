@@ -67,6 +67,15 @@ groups:
         annotations:
           summary: "Training fails on {{ $labels.instance }}. Its log has the traceback."
 
+      - alert: DflcModelFrozen
+        expr: dflc_model_frozen > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: >-
+            Too few sites send updates, so the model of {{ $labels.instance }} cannot move.
+            Its /readyz and `dflc status` name the sites that are empty or absent.
+
       - alert: DflcUnreachable
         expr: up{job=~"dflc.*"} == 0
         for: 1m

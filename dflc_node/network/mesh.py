@@ -158,11 +158,11 @@ class Mesh:
         if index < self._me:
             return await self._keep_trying(index, self._dial_both)
         # In a task of its own, so that a knock which hangs does not hold up the peer's dial.
-        knocking = asyncio.create_task(self._keep_trying(index, self._knock))
-        try:
-            return await self._peers[index].accepted.get()
-        finally:
+        async with asyncio.TaskGroup() as tasks:
+            knocking = tasks.create_task(self._keep_trying(index, self._knock))
+            pair = await self._peers[index].accepted.get()
             knocking.cancel()
+        return pair
 
     async def _keep_trying(
         self, index: int, attempt: Callable[[int], Awaitable[Pair | None]]

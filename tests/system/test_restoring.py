@@ -42,10 +42,8 @@ def test_every_backup_of_a_running_home_holds_a_final_model_and_restores(cluster
     for number in range(8):
         nodes.reach(nodes.round(0) + 1)
         back_up(nodes, 1)
-        assert (
-            command("restore", nodes.folder / "1.tar", copy := nodes.folder / f"copy{number}")[0]
-            == 0
-        )
+        copy = nodes.folder / f"copy{number}"
+        assert command("restore", nodes.folder / "1.tar", copy)[0] == 0
         status = json.loads(command("status", copy, "--json").said)
         nodes.reach(status["round"], [0])
         assert status["model"] == nodes.lines(0)[status["round"] - 1]["model"]

@@ -132,8 +132,8 @@ class StateSync:
         )
         await self._complete(transfer)
         if not (snapshot := transfer.snapshot):
-            lacking = answered - transfer.sources(answered)
-            self._empty_handed = self._empty_handed - answered | lacking
+            self._empty_handed -= transfer.sources(answered & self._peers)
+            self._empty_handed |= answered - transfer.sources(answered)
         elif not offer:
             log.info("mended the checkpoint of round %d from peers", own.round)
             self._driver.mend(snapshot)
