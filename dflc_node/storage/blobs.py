@@ -167,14 +167,14 @@ class Download:
         self._store, self._digest = store, digest
         self._path = store.folder / f"partial-{digest.hex()}"
         self._hashes = [bytes(each) for each in cut(memoryview(index)[8:], 32)]
-        self.length = int.from_bytes(index[:8])
-        self.missing = set(range(len(self._hashes)))
+        self.stripes = len(self._hashes)
+        self.missing = set(range(self.stripes))
         with disk_errors(store.folder), self._path.open("a+b") as file:
             file.seek(0)
             for number, stripe in enumerate(iter(partial(file.read, STRIPE), b"")):
                 if self._is_right(number, stripe):
                     self.missing.remove(number)
-            file.truncate(self.length)
+            file.truncate(int.from_bytes(index[:8]))
 
     def write(self, first: int, count: int, data: memoryview) -> bool:
         """From any thread. False, and nothing is written, unless these are the right stripes."""

@@ -101,6 +101,11 @@ class Disk:
             return None
         return Snapshot(state, {digest: loaded[digest] for digest in state.needs})
 
+    def snapshot_with(self, digest: bytes) -> Snapshot | None:
+        """The oldest that holds this blob."""
+        rounds = (round for round, state in self._states.items() if digest in state.needs)
+        return next(filter(None, map(self.snapshot, rounds)), None)
+
     def blob(self, digest: bytes) -> Blob | None:
         return self._loaded.get(digest)
 

@@ -56,6 +56,21 @@ class Offer(NamedTuple):
 _OFFER = msgspec.msgpack.Decoder(tuple[Certificate, msgspec.Raw])
 
 
+class _Outlook:
+    """Whether to give a transfer up: early, while little is lost, or if it slows to a crawl."""
+
+    def __init__(self) -> None:
+        self._started = monotonic()
+        self._expected = 0.0  # seconds for the whole, going by the first quarter
+
+    def is_poor(self, share_done: float, allowance: float) -> bool:
+        elapsed = monotonic() - self._started
+        if share_done < 0.25 and not self._expected:
+            return elapsed > allowance / 4
+        self._expected = self._expected or 4 * elapsed
+        return elapsed > max(allowance, 2 * self._expected)
+
+
 class StateSync:
     def __init__(
         self,
@@ -191,7 +206,7 @@ class StateSync:
 
     async def _complete(self, transfer: Transfer) -> None:
         """Keep every peer busy until all is here, or there is a reason to choose anew."""
-        started, done, progress = monotonic(), self._replica.state.round, asyncio.Event()
+        outlook, done, progress = _Outlook(), self._replica.state.round, asyncio.Event()
         running: set[asyncio.Task[None]] = set()
 
         async def fetch(peer: int, part: Part, answer: asyncio.Future[memoryview | None]) -> None:
@@ -209,7 +224,7 @@ class StateSync:
                 doubtful = (
                     len(sources) <= self._membership.quorums.faulty and sources != self._peers
                 )
-                if doubtful and monotonic() > started + self._allowance:
+                if outlook.is_poor(transfer.share_done, self._allowance) and doubtful:
                     self._allowance *= 2
                     break
                 for peer in sorted(sources, key=lambda peer: self._requests.speeds[peer].seconds):

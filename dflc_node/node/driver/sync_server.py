@@ -122,8 +122,12 @@ class SyncServer:
         return Offer(self._certificate, snapshot.state).encode()
 
     def _blob(self, peer: int, digest: bytes) -> Blob | None:
-        pinned = self._pinned[peer].blobs if peer in self._pinned else {}
-        return pinned.get(digest) or self._disk.blob(digest)
+        """A peer may be fetching what another offered. Then that checkpoint is the one to keep."""
+        if peer not in self._pinned or digest not in self._pinned[peer].blobs:
+            if not (snapshot := self._disk.snapshot_with(digest)):
+                return self._disk.blob(digest)
+            self._pinned[peer] = snapshot
+        return self._pinned[peer].blobs[digest]
 
     def _states(self, first: int, last: int) -> bytes:
         try:

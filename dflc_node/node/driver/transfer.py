@@ -60,6 +60,14 @@ class Transfer:
         whole = not (self._todo or self._asked or self._checking)
         return Snapshot(self.states[-1], self._blobs) if whole else None
 
+    @property
+    def share_done(self) -> float:
+        """Of the stripes. A blob counts as one until its length is known."""
+        total = sum(download.stripes for download in self._downloads.values())
+        left = sum(len(download.missing) for download in self._downloads.values())
+        unknown = set(self.states[-1].needs) - self._downloads.keys() - self._blobs.keys()
+        return (total - left) / max(total + len(unknown), 1)
+
     def sources(self, peers: Collection[int]) -> set[int]:
         """Those that may hold any of what is left."""
         left = {_subject(part) for part in (*self._todo, *self._asked)}
