@@ -11,7 +11,7 @@ import tempfile
 from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
-TESTS = ["tests/consensus", "tests/replica"]
+TESTS = ["tests/consensus", "tests/replica", "tests/schedules/test_crashes.py"]
 THRESHOLD = re.compile(r"quorums\.(quorum|one_honest|honest_majority|fragments)\b")
 WITH_THRESHOLDS = [
     *(f"consensus/{name}.py" for name in ("agreement", "broadcast", "direct", "coded", "subset")),
@@ -19,7 +19,8 @@ WITH_THRESHOLDS = [
     "replica/recovery.py",
     "wire/membership.py",
 ]
-RULES = {
+RULES = {}
+RULES["consensus/agreement.py"] = {
     "drop the CONF step": ("self._confirm(epoch, seen)", "seen"),
     "CONF carries the admitted bits": ("self.epoch, seen))", "self.epoch, epoch.admitted))"),
     "drop past-epoch relays": (
@@ -32,6 +33,30 @@ RULES = {
         "        self._epochs[self.epoch].aux.add(senders, ONLY[bit])\n"
         "        self._context.blame_all(self._terms.add(",
     ),
+    "take ballots of any epoch": (" or vote.epoch > self.epoch + EPOCH_WINDOW", ""),
+    "never repeat an epoch": ("vote.epoch >= EPOCH_WINDOW", "False"),
+}
+RULES["replica/recovery.py"] = {
+    "observe one round less": ("OBSERVED_ROUNDS = 3", "OBSERVED_ROUNDS = 2"),
+    "vote before the run is stored": (" and len(self._witnesses) >= needed", ""),
+    "ignore a later run": ("mark.run > self._run and", "False and"),
+    "ignore a mark's votes": ("entries > self._found.get(round, 0)", "False"),
+    "clear doubt without every peer": ("not self.unheard and not self._lost", "not self._lost"),
+    "vote where a peer holds a vote": (
+        "(through := self._forgotten) > certified",
+        "(through := 0)",
+    ),
+    "send no marks": ("batch.send.insert(0, (peers, self._mark()))", "pass"),
+}
+RULES["node/driver/outbox.py"] = {
+    "send before the commit": (
+        "self._seal(batch)\n",
+        "self._seal(batch)\n        self._release(batch)\n",
+    ),
+    "send during a commit": (
+        "        if self.committing is not None:\n",
+        "        if self.committing is not None:\n            self._release(self._waiting)\n",
+    ),
 }
 
 
@@ -42,10 +67,11 @@ def mutants():
             line = source.count("\n", 0, found.start()) + 1
             lowered = f"{source[: found.end()]} - 1{source[found.end() :]}"
             yield f"{name}:{line} {found[1]} - 1", name, lowered
-    source = (ROOT / "dflc_node/consensus/agreement.py").read_text()
-    for title, (old, new) in RULES.items():
-        assert source.count(old) == 1, f"{title}: the source has changed"
-        yield title, "consensus/agreement.py", source.replace(old, new)
+    for name, rules in RULES.items():
+        source = (ROOT / "dflc_node" / name).read_text()
+        for title, (old, new) in rules.items():
+            assert source.count(old) == 1, f"{title}: the source has changed"
+            yield title, name, source.replace(old, new)
 
 
 def first_failure(folder):

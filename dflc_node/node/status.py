@@ -58,10 +58,8 @@ class NodeStatus:
 def waiting_for(replica: Replica, quorums: Quorums) -> str:
     recovery, live = replica.recovery, replica.live.get(replica.round)
     if recovery.doubted:
-        return (
-            f"word from {node_names(recovery.unheard) or 'its peers'}, as this home may be out of "
-            f"date and does not vote until it knows. If they cannot come back: {WAY_OUT}"
-        )
+        unheard = node_names(recovery.unheard) or "its peers"
+        return f"word from {unheard}, as this home may be out of date and does not vote until then"
     if replica.finality.certified_round > replica.state.round:
         return "a peer to catch up from"
     if live is None:

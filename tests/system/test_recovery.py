@@ -95,13 +95,16 @@ def test_f_nodes_catch_up_at_once_past_a_false_checkpoint(cluster):
 
 
 def test_a_source_that_drips_holds_nobody_up_and_is_named(cluster):
-    """Rounds need node3, since node2 is down. Alone, the dripper would take minutes."""
+    """Rounds need node3, since node2 is down. At first it can reach only the dripper."""
     nodes = cluster(4, "task.megabytes=4", "grace.join=0", "site.seconds=0.1")
     nodes.start([0, 2])
     nodes.start([1], "--byzantine=drip:seconds=3")
     nodes.reach(5, [0, 1, 2])
     nodes.kill(2)
-    nodes.start([3])
+    nodes.signal(signal.SIGSTOP, 0)
+    nodes.start([3], "--set=peer_timeout=3")
+    nodes.wait(lambda: any(nodes.home(3).glob("blobs/partial-*")), "the first drop")
+    nodes.signal(signal.SIGCONT, 0)
     nodes.rejoin(3)
     nodes.wait(lambda: nodes.metric(3, "dflc_faults_total", peer=1, kind="slow_source"), "blame")
     assert nodes.metric(3, "dflc_faults_total", peer=0, kind="bad_checkpoint") == 0

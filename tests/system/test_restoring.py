@@ -13,6 +13,7 @@ import pytest
 from dflc_node.cluster.supervisor import free_ports
 from dflc_node.errors import UsageError
 from dflc_node.home.home import Home
+from dflc_node.storage.journal import Segment
 from tests.system.commands import command
 from tests.system.forking import Forked
 from tests.system.test_recovery import PACED, is_whole
@@ -89,9 +90,12 @@ def test_too_many_old_copies_stop_with_the_way_out_and_nothing_is_lost(cluster):
     back_up(nodes, 0, 1)
     nodes.start([0, 1, 2])
     nodes.start([3], "--set=site.seconds=600", "--byzantine=delay:from=3,seconds=600")
-    segments = [nodes.home(index) / f"journal/{3:012}.wal" for index in range(3)]
-    nodes.wait(lambda: all(path.stat().st_size > 1000 for path in segments), "votes in round 3")
-    nodes.wait(lambda: nodes.metric(2, "dflc_fsync_seconds_count") > 3, "their marks")
+
+    def voters():
+        marks = Segment.read(nodes.home(2) / f"journal/{3:012}.wal").marks
+        return {peer for peer, mark in marks.items() if mark.round == 3}
+
+    nodes.wait(lambda: voters() >= {0, 1}, "their votes in round 3")
     nodes.kill(0, 1, 3)
     for index in (0, 1):
         shutil.copytree(nodes.home(index), nodes.folder / f"newest{index}")

@@ -5,7 +5,7 @@ import logging
 from collections.abc import Callable
 
 from dflc_node.node.events import Events, Faulted, Final, Stood
-from dflc_node.node.status import NodeStatus
+from dflc_node.node.status import WAY_OUT, NodeStatus
 from dflc_node.wire.faults import Fault
 from dflc_node.wire.quorums import node_names
 
@@ -88,13 +88,15 @@ class Narrator:
 
 def _report_stall(now: NodeStatus) -> None:
     awaited = "a peer that holds what its home lacks" if now.damage else now.waiting_for
+    way_out = f". {WAY_OUT}" if now.away and (now.damage or now.recovering) else ""
     needs = f"; not connected: {node_names(now.away)} (a round needs {now.quorums.quorum} nodes)"
     # With everyone connected, this may be no more than a long first training.
     log.log(
         logging.WARNING if now.away else logging.INFO,
-        "round %d has been waiting %.0f s for %s%s",
+        "round %d has been waiting %.0f s for %s%s%s",
         now.round,
         now.round_age,
         awaited,
         needs if now.away else "",
+        way_out,
     )
