@@ -14,7 +14,7 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from dflc_node.cluster.supervisor import free_ports
+from dflc_node.cluster.ports import free_ports
 from dflc_node.lab.bench import measure as bench
 from dflc_node.tasks.builtin.synthetic import TENSORS
 

@@ -12,7 +12,7 @@ from typer.main import get_command
 
 from dflc_node.byzantine.catalogue import KINDS
 from dflc_node.cli.main import app
-from dflc_node.cluster.supervisor import free_ports
+from dflc_node.cluster.ports import free_ports
 from dflc_node.home.settings import Local
 from dflc_node.lab.reproduce.catalogue import ENTRIES
 from dflc_node.ledger.settings import Agreed

@@ -1,6 +1,6 @@
 """simulate, bench and reproduce."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from itertools import product
 from pathlib import Path
 from typing import Annotated
@@ -57,31 +57,27 @@ def simulate(
 
     Example: dflc simulate --rule d2ts,median --attack none,alie,backdoor --seeds 0-3 --out runs.csv
     """
-    from dflc_node.byzantine.catalogue import AGAINST_THE_MODEL
-    from dflc_node.lab.simulation import sweep
+    from dflc_node.lab.simulation.api import trials
     from dflc_node.lab.simulation.summary import watch
-    from dflc_node.lab.simulation.trial import Trial
 
-    settings = (*(() if task else ("task.network=mlp",)), *(assignments or ()))
-    attacks = [
-        name
-        for given in _items(attack, "none")
-        for name in (("none", *AGAINST_THE_MODEL) if given == "all" else (given,))
-    ]
-    pairs = [text.partition(":") for text in site or ()]
-    sites = tuple((_numbers([node], "--site")[0], assignment) for node, _, assignment in pairs)
-    axes: dict[str, Sequence[object]] = {
-        "nodes": _numbers(_items(nodes, "4"), "--nodes"),
-        "partition": _items(partition, ""),
-        "missing": _items(missing, "none"),
-        "attack": attacks,
-        "rule": _items(rule, "d2ts"),
-        "seed": _numbers(_items(seeds, "0"), "--seeds"),
-    }
-    common = Trial(
-        task or "vision", settings, rounds=rounds, attackers=attackers, every=every, sites=sites
+    sites: dict[int, list[str]] = {}
+    for node, _, assignment in (text.partition(":") for text in site or ()):
+        sites.setdefault(_numbers([node], "--site")[0], []).append(assignment)
+    planned = trials(
+        task or None,
+        rules=_items(rule, "d2ts"),
+        attacks=_items(attack, "none"),
+        seeds=_numbers(_items(seeds, "0"), "--seeds"),
+        nodes=_numbers(_items(nodes, "4"), "--nodes"),
+        partitions=_items(partition, ""),
+        missing=_items(missing, "none"),
+        rounds=rounds,
+        attackers=attackers,
+        every=every,
+        settings=assignments,
+        sites=sites,
     )
-    watch(sweep.grid(common, axes), jobs, out)
+    watch(planned, jobs, out)
 
 
 @app.command()

@@ -6,10 +6,11 @@ from typing import Annotated
 from typer import Argument, Option
 
 from dflc_node.byzantine import catalogue
+from dflc_node.cluster import ports
 from dflc_node.errors import UsageError
 from dflc_node.wire.quorums import MAX_NODES
 
-BASE_PORT = 7400
+BASE_PORT = ports.BASE_PORT
 
 HomePath = Annotated[Path, Argument(metavar="HOME", help="A node's folder, such as DIR/node0.")]
 Nodes = Annotated[int, Option(min=1, max=MAX_NODES, metavar="N", help="How many members.")]

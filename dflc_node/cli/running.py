@@ -1,6 +1,7 @@
 """init, run, up, demo and report."""
 
 import shlex
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated
 
@@ -71,14 +72,16 @@ def run(
     flags = [catalogue.parse(text) for text in byzantine or ()]
     from dflc_node.byzantine.attack import Stack
     from dflc_node.home.home import Home
+    from dflc_node.node import supervision
     from dflc_node.node.daemon import Orders
     from dflc_node.node.process import run_node
 
-    home = Home(path)
-    local = home.settings(assignments or ())
-    catalogue.check_task((flag.name for flag in flags), local.task)
-    orders = Orders(rounds, recover, crowding)
-    raise Exit(run_node(home, local, Stack(flags), orders, supervised=supervised))
+    with supervision.supervised() if supervised else nullcontext():
+        home = Home(path)
+        local = home.settings(assignments or ())
+        catalogue.check_task((flag.name for flag in flags), local.task)
+        status = run_node(home, local, Stack(flags), Orders(rounds, recover, crowding))
+    raise Exit(status)
 
 
 @app.command(epilog=_BEHAVIOURS)
@@ -93,13 +96,14 @@ def up(
     Example: dflc up cluster --rounds 20 --byzantine 3=sign-flip:factor=5
     """
     flags = options.flags_by_node(byzantine)
-    from dflc_node.cluster.supervisor import Cluster
+    from dflc_node.cluster.api import Cluster
     from dflc_node.cluster.view import View
 
-    cluster = Cluster(folder, rounds, flags, assignments or ())
+    cluster = Cluster.open(folder)
+    supervisor = cluster.supervisor(rounds, byzantine=flags, settings=assignments)
     if len(flags) > (tolerated := cluster.genesis.membership.quorums.faulty):
         print(f"Note: this cluster tolerates {tolerated} Byzantine, so it may stall or stop.")
-    raise Exit(View(cluster).watch())
+    raise Exit(View(supervisor).watch())
 
 
 @app.command()
@@ -118,7 +122,7 @@ def demo(
     folder = folder or demo.unused_folder()
     print(demo.INTRODUCTION, flush=True)
     cluster = demo.prepare(folder)
-    if status := View(cluster).watch():
+    if status := View(cluster.supervisor(demo.ROUNDS, byzantine=demo.FLAGS)).watch():
         raise Exit(status)
     print(*demo.summary(folder, cluster), sep="\n")
 

@@ -1,1 +1,1 @@
-"""Whole clusters on one machine: the supervisor, the live view, the demo and the report."""
+"""Whole clusters on one machine: the Python API, its supervisor, the view, demo and report."""

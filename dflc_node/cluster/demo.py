@@ -1,6 +1,5 @@
 """Four processes train the fusion network, while one of them poisons and then equivocates."""
 
-import json
 import os
 import shlex
 import shutil
@@ -8,15 +7,13 @@ import sys
 from collections.abc import Iterator
 from itertools import count
 from pathlib import Path
-from typing import Any
 
-from dflc_node.cluster.supervisor import Cluster, free_ports
-from dflc_node.home.export import export
-from dflc_node.home.home import GENESIS, ROUNDS
-from dflc_node.membership.bootstrap import Plan, addresses_for, found
+from dflc_node.cluster.api import Cluster
+from dflc_node.home.home import GENESIS
 
-NODES, ROUNDS_TO_RUN, EQUIVOCATES_FROM = 4, 16, 9
+NODES, ROUNDS, EQUIVOCATES_FROM = 4, 16, 9
 ATTACKER = 3
+FLAGS = {ATTACKER: ["sign-flip:factor=5", f"equivocate:from={EQUIVOCATES_FROM}"]}
 STEPS = 12  # short rounds, so that there is something to watch
 INTRODUCTION = f"""\
 Four nodes, with no server, train a network that tells the true state from the reports of 20
@@ -33,39 +30,31 @@ def unused_folder() -> Path:
 
 
 def prepare(folder: Path) -> Cluster:
-    found(
-        folder,
-        Plan.of("fusion", [f"site.steps={STEPS}"], None),
-        addresses_for(NODES, None, free_ports(2 * NODES)),
-    )
-    flags = ["sign-flip:factor=5", f"equivocate:from={EQUIVOCATES_FROM}"]
-    return Cluster(folder, ROUNDS_TO_RUN, {ATTACKER: flags})
+    return Cluster.create(folder, nodes=NODES, task="fusion", settings={"site.steps": STEPS})
 
 
 def summary(folder: Path, cluster: Cluster) -> Iterator[str]:
     """Export the model, and say what the honest nodes' own records show."""
     model = folder / "model.safetensors"
-    export(cluster.homes[0], model)
-    histories = [_history(node.path) for node in cluster.honest]
+    cluster.export(model)
+    histories = [cluster.history(node) for node in range(NODES) if node != ATTACKER]
     rounds, last = histories[0], histories[0][-1]
-    same = sum(
-        len({line["model"] for line in lines}) == 1 for lines in zip(*histories, strict=True)
-    )
+    same = sum(len({line.model for line in lines}) == 1 for lines in zip(*histories, strict=True))
     yield f"The honest nodes held the same model, bit for bit, in {same} of {len(rounds)} rounds."
 
-    trusted = [line for line in rounds if ATTACKER not in line["excluded"]]
+    trusted = [line for line in rounds if ATTACKER not in line.excluded]
     yield (
         f"node{ATTACKER} poisoned its updates.\n"
-        f"By round {trusted[-1]['round']} its trust had fallen "
-        f"from 1 to {trusted[-1]['trust'][ATTACKER]:.2f}, and its weight to "
-        f"{trusted[-1]['weights'][ATTACKER]:.2f}."
+        f"By round {trusted[-1].round} its trust had fallen "
+        f"from 1 to {trusted[-1].trust[ATTACKER]:.2f}, and its weight to "
+        f"{trusted[-1].weights[ATTACKER]:.2f}."
     )
     if len(trusted) < len(rounds):
         yield (
             f"It then signed two updates for one round, and was excluded for good in round "
             f"{len(trusted) + 1}."
         )
-    if metrics := last.get("metrics"):
+    if metrics := last.metrics:
         yield (
             f"The model gets {metrics['ber']:.1%} of decisions wrong.\nA majority vote gets "
             f"{metrics['majority_ber']:.1%} wrong, and the best possible rule "
@@ -77,7 +66,3 @@ def summary(folder: Path, cluster: Cluster) -> Iterator[str]:
     )
     yield "  " + shlex.join([command, "verify", str(model), "--genesis", str(folder / GENESIS)])
     yield "For a page of plots:\n  " + shlex.join([command, "report", str(folder)])
-
-
-def _history(home: Path) -> list[dict[str, Any]]:
-    return [json.loads(line) for line in (home / ROUNDS).read_bytes().splitlines()]

@@ -1,138 +1,87 @@
-"""Every home in a folder, each run as a process of its own."""
+"""One run of a folder's homes, each as a process: when it is over, and whether it succeeded."""
 
-import json
-import os
-import random
-import re
-import signal
-import socket
 import subprocess
-import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
-from pathlib import Path
-from time import monotonic
-from typing import Any, Self
+from threading import RLock
+from time import monotonic, sleep, time
+from typing import NamedTuple, Self
 
-from dflc_node.errors import DflcError, UsageError
-from dflc_node.home.home import ROUNDS, SETTINGS, Home
+from dflc_node.byzantine import catalogue
+from dflc_node.cluster.node_process import LOG, NodeProcess
+from dflc_node.cluster.records import Record, fullest
+from dflc_node.errors import DamageError, DflcError, UsageError
+from dflc_node.home.home import Home
 from dflc_node.node.host import cores
+from dflc_node.node.supervision import STOP_SECONDS
+from dflc_node.wire.quorums import node_names
 
-LOG = "node.log"
-_STOP_SECONDS, _PARTING_SECONDS = 10, 2
-_ALARM = re.compile(r"^\S+ \S+ (?:WARNING|ERROR) (.*)")
-_TRACEBACK = re.compile(r"^Traceback .*\n(?: .*\n)+.*", re.MULTILINE)
-
-
-class _Tail:
-    """The whole lines that a file has gained."""
-
-    def __init__(self, path: Path, offset: int = 0) -> None:
-        self._path, self._offset = path, offset
-
-    def read(self) -> Iterator[str]:
-        with suppress(FileNotFoundError), self._path.open("rb") as file:
-            file.seek(self._offset)
-            for line in file:
-                if line.endswith(b"\n"):
-                    self._offset += len(line)
-                    yield line.decode(errors="replace").rstrip()
+POLL_SECONDS = 0.05
+PARTING_SECONDS = 2  # that attackers get to finish, after the honest nodes
+LAG_SECONDS = 30  # that a final round is held back for, until every honest node has recorded it
+STRANDED_SECONDS = 20  # that nodes without a quorum get to use what they have already received
 
 
-class NodeProcess:
-    def __init__(self, home: Home, flags: Sequence[str], arguments: Sequence[str]) -> None:
-        self.index, self.path, self.flags = home.index, home.path, flags
-        command = [sys.executable, "-P", "-m", "dflc_node", "run", "--supervised", *arguments]
-        command += [*(f"--byzantine={flag}" for flag in flags), "--", str(home.path)]
-        self._channel, theirs = socket.socketpair()
-        self._channel.setblocking(False)
-        with theirs, (home.path / LOG).open("ab") as log:
-            self._log = _Tail(home.path / LOG, log.tell())
-            # Its own session, so that Ctrl-C reaches the supervisor alone. Many nodes share these
-            # cores, so BLAS must not start a spinning thread for each core in each of them.
-            self.process = subprocess.Popen(
-                command,
-                stdin=theirs.fileno(),
-                stdout=log,
-                stderr=log,
-                start_new_session=True,
-                env={"OPENBLAS_NUM_THREADS": "1"} | dict(os.environ),
-            )
-        self._rounds = _Tail(home.path / ROUNDS)
-        self.last: dict[str, Any] = {}  # its newest line of rounds.jsonl
-        self.last_words = ""
-        self._alarms: list[str] = []
-        self._tracebacks: list[str] = []
-        self._said = b""
+class Alarm(NamedTuple):
+    """A node's warning, or an error with its traceback."""
 
-    def has(self, event: str) -> bool:
-        """ "started": it has its ports and its task. "finished": it holds the last round."""
-        with suppress(OSError):
-            self._said += self._channel.recv(4096)
-        return {"event": event} in map(json.loads, self._said.splitlines())
+    node: int
+    text: str
 
-    @property
-    def started(self) -> bool:
-        return self.has("started")
-
-    def close(self) -> None:
-        self.process.wait()
-        self.has("finished")
-        self._channel.close()
-
-    def new_rounds(self) -> Iterator[dict[str, Any]]:
-        for line in self._rounds.read() if self.started else ():
-            self.last = json.loads(line)
-            yield self.last
-
-    def new_alarms(self) -> list[str]:
-        self.read_log()
-        alarms, self._alarms = self._alarms, []
-        return alarms
-
-    def new_tracebacks(self) -> list[str]:
-        tracebacks, self._tracebacks = self._tracebacks, []
-        return tracebacks
-
-    def read_log(self) -> None:
-        lines = "\n".join(map(_as_text, self._log.read())).splitlines()
-        for line in lines:
-            self.last_words = line.removeprefix("dflc: ").removeprefix("- - CRITICAL ")
-            if alarm := _ALARM.match(line):
-                self._alarms.append(alarm[1])
-        self._tracebacks += _TRACEBACK.findall("\n".join(lines))
+    def __str__(self) -> str:
+        return f"node{self.node} says: {self.text}"
 
 
-class Cluster:
-    """A context manager: no process outlives it."""
+class Agreement(NamedTuple):
+    """A final round, on which the honest nodes that have recorded it agree."""
+
+    record: Record
+    nodes: int  # how many hold it
+
+
+News = Alarm | Agreement
+
+
+class Supervisor:
+    """A context manager, which starts the nodes. No process outlives it."""
 
     def __init__(
         self,
-        folder: Path,
+        homes: Sequence[Home],
         rounds: int | None,
         byzantine: Mapping[int, Sequence[str]],
-        assignments: Sequence[str] = (),
+        assignments: Sequence[str],
     ) -> None:
-        self.homes = _homes_in(folder)
-        self.genesis = self.homes[0].genesis
-        for index in byzantine.keys() - {home.index for home in self.homes}:
+        for index in byzantine.keys() - {home.index for home in homes}:
+            folder = homes[0].path.parent
             raise UsageError(f"--byzantine names node {index}, and {folder} has no such home")
-        for home in self.homes:
-            home.settings(assignments)
-        self._byzantine = byzantine
+        for home in homes:
+            names = [catalogue.parse(flag).name for flag in byzantine.get(home.index, ())]
+            catalogue.check_task(names, home.settings(assignments).task)
+        self._homes, self._byzantine = homes, byzantine
+        self._quorums = homes[0].genesis.membership.quorums
         self._arguments = [f"--set={assignment}" for assignment in assignments]
         self._arguments += [f"--rounds={rounds}"] if rounds else []
-        self._arguments += [f"--crowding={max(len(self.homes) / cores(), 1)}"]
+        self._arguments += [f"--crowding={max(len(homes) / cores(), 1)}"]
         self.rounds = rounds
-        self._done_at = monotonic()  # when the honest nodes were last short of their rounds
+        self.round = 0  # the last that has been handed out, or that an earlier run reached
         self.nodes: list[NodeProcess] = []
+        self.running = False
+        self._lock = RLock()  # `stop` may be called from any thread
+        self._alarms: list[Alarm] = []
+        self._heard: set[str] = set()
+        self._parting_until: float | None = None
+        self._stranded_at: float | None = None  # unless a node records a round before then
+        self._stranded: list[NodeProcess] = []
 
     def __enter__(self) -> Self:
-        with ExitStack() as cleanup:
+        self.round = max(home.known_final() for home in self._homes)
+        with self._lock, ExitStack() as cleanup:
+            self.running = True
             cleanup.callback(self.stop)
-            for home in self.homes:
+            for home in self._homes:
                 flags = self._byzantine.get(home.index, ())
-                self.nodes.append(NodeProcess(home, flags, self._arguments))
+                self.nodes.append(NodeProcess(home, flags, self._arguments, self.round))
             cleanup.pop_all()
         return self
 
@@ -143,74 +92,140 @@ class Cluster:
     def honest(self) -> list[NodeProcess]:
         return [node for node in self.nodes if not node.flags] or self.nodes
 
+    @property
     def finished(self) -> bool:
-        """Whether the honest nodes are done. It raises if they cannot be."""
-        ended = [node for node in self.nodes if node.process.poll() is not None]
-        failed = [node for node in ended if node.process.returncode]
-        for node in failed:
-            node.read_log()
-            if not node.started and node.process.returncode > 0:
-                raise self.failure(node)
-        if len(failed) > self.genesis.membership.quorums.faulty:
-            raise self.failure(failed[0])
-        if not self.rounds or not all(node.has("finished") for node in self.honest):
-            self._done_at = monotonic()
-        # The honest nodes would linger for a liar that never says that it has finished.
-        elif len(self.homes) == self.genesis.membership.quorums.nodes:
-            return len(ended) == len(self.nodes) or monotonic() > self._done_at + _PARTING_SECONDS
-        return set(self.honest) <= set(ended)
+        """Whether every honest node has said that it holds the last round."""
+        return all(node.finished for node in self.honest)
 
-    @staticmethod
-    def failure(node: NodeProcess) -> DflcError:
-        node.read_log()
-        status = node.process.returncode
-        if status in (1, 2):
-            error = UsageError if status == 2 else DflcError
-            return error(f"node{node.index}: {node.last_words}")
-        return DflcError(f"node{node.index} was stopped by a signal; see {node.path / LOG}")
+    def follow(self) -> Iterator[list[News]]:
+        """Yield what is new, if only an empty list, many times a second until the nodes stop.
+
+        It then raises if the run failed.
+        """
+        while self.running:
+            with self._lock:
+                if self.running:
+                    self._poll()
+                    if self._is_over():
+                        self.stop()
+                news = self._news()
+            yield news
+            sleep(POLL_SECONDS * self.running)
+        yield self._news()
+        self._check()
 
     def stop(self) -> None:
+        with self._lock:
+            if not self.running:
+                return
+            try:
+                for node in self.nodes:
+                    node.terminate()
+                deadline = monotonic() + STOP_SECONDS
+                for node in self.nodes:
+                    with suppress(subprocess.TimeoutExpired):
+                        node.process.wait(max(deadline - monotonic(), 0))
+            finally:  # also after a second Ctrl-C
+                for node in self.nodes:
+                    node.kill()
+                self.running = False
+                self._poll()
+                for node in self.nodes:
+                    node.close()
+
+    def _poll(self) -> None:
+        honest = self.honest
         for node in self.nodes:
-            node.process.terminate()
-        deadline = monotonic() + _STOP_SECONDS
-        for node in self.nodes:
-            with suppress(subprocess.TimeoutExpired):
-                node.process.wait(max(deadline - monotonic(), 0))
-            if node.process.poll() is None:
-                os.killpg(node.process.pid, signal.SIGKILL)
-            node.close()
+            last = node.last
+            for report in node.poll():
+                shown = report.event == "traceback" or (
+                    report.event == "warning" and node in honest
+                )
+                anywhere = report.text.replace(str(node.home.path), "")
+                if shown and anywhere not in self._heard:
+                    self._heard.add(anywhere)
+                    self._alarms.append(Alarm(node.index, report.text))
+            if node.last is not last:
+                self._stranded_at = None
+            if node not in honest:
+                node.records.clear()
 
+    def _news(self) -> list[News]:
+        news: list[News] = [*self._alarms]
+        self._alarms.clear()
+        honest = self.honest
+        while held := {n.index: r for n in honest if (r := n.records.get(self.round + 1))}:
+            record = fullest(held.values())
+            lagging = any(node.status is None and node.index not in held for node in honest)
+            if lagging and not (record.time and time() > record.time + LAG_SECONDS):
+                break
+            if len({other.state for other in held.values()}) > 1:
+                raise DflcError(
+                    f"{node_names(held)} do not all hold the same state in round {self.round + 1}; "
+                    "more nodes misbehave than the cluster tolerates"
+                )
+            self.round += 1
+            for node in honest:
+                node.after = self.round
+                node.records.pop(self.round, None)
+            news.append(Agreement(record, len(held)))
+        return news
 
-def _as_text(line: str) -> str:
-    """A line of a log in JSON, as it would be in text."""
-    with suppress(ValueError, KeyError, TypeError):
-        record = json.loads(line)
-        return f"- - {record['level'].upper()} {record['message']}"
-    return line
+    def _is_over(self) -> bool:
+        if self._fatal():
+            return True
+        running = [node for node in self.honest if node.status is None]
+        if working := [node for node in running if not node.finished]:
+            self._stranded = self._find_stranded(working)
+            return bool(self._stranded)
+        # The honest nodes would linger for a liar that never says that it has finished.
+        if len(self.nodes) == self._quorums.nodes:
+            ended = all(node.status is not None for node in self.nodes)
+            self._parting_until = self._parting_until or monotonic() + PARTING_SECONDS
+            return ended or monotonic() > self._parting_until
+        return not running
 
+    def _fatal(self) -> list[NodeProcess]:
+        """The nodes whose failure ends the run at once. Other failures are raised at its end."""
+        failed = [node for node in self.nodes if node.failed]
+        if unstarted := [node for node in failed if not node.started and (node.status or 0) > 0]:
+            return unstarted
+        failed = [node for node in failed if not node.finished]
+        if len(failed) > self._quorums.faulty:
+            return failed
+        # With attackers counted in, there may be too few left, and nothing would show it.
+        faulty = sum(node in failed or bool(node.flags) for node in self.nodes)
+        return [node for node in failed if not node.flags] if faulty > self._quorums.faulty else []
 
-def free_ports(count: int) -> int:
-    """The first of `count` free loopback ports in a row, below those that the kernel hands out."""
-    for base in random.SystemRandom().sample(range(10_000, 30_000), 100):
-        with suppress(OSError), ExitStack() as probes:
-            for port in range(base, base + count):
-                probes.enter_context(socket.create_server(("127.0.0.1", port)))
-            return base
-    raise DflcError(f"found no {count} free ports in a row; stop what holds so many")
+    def _find_stranded(self, working: list[NodeProcess]) -> list[NodeProcess]:
+        """Those that cannot reach the last round, since too few of their peers are left."""
+        round = self.round + 1
+        gone = sum(node.status is not None or node.is_silent_in(round) for node in self.nodes)
+        serving = any(node.finished and node.status is None for node in self.honest)
+        if gone <= self._quorums.faulty or serving:
+            self._stranded_at = None
+            return []
+        self._stranded_at = self._stranded_at or monotonic() + STRANDED_SECONDS
+        if monotonic() < self._stranded_at:
+            return []
+        self._stranded_at = None
+        return [node for node in working if not self._holds_last_round(node)]
 
+    def _holds_last_round(self, node: NodeProcess) -> bool:
+        """It may then still be evaluating the model, for as long as that takes."""
+        with suppress(DamageError):
+            return self.rounds is not None and node.home.ledger().final >= self.rounds
+        return False
 
-def _homes_in(folder: Path) -> list[Home]:
-    if (folder / SETTINGS).is_file():
-        raise UsageError(f"{folder} is one home; use `dflc run`, or name the folder that holds it")
-    paths = [path for path in folder.glob("node*") if re.fullmatch(r"node\d+", path.name)]
-    if not paths:
-        problem = "holds no homes" if folder.exists() else "does not exist"
-        raise UsageError(f"{folder} {problem}; make a cluster with `dflc init {folder} --nodes 4`")
-    homes = sorted(map(Home, paths), key=lambda home: home.index)
-    for home in homes:
-        if home.genesis.digest != homes[0].genesis.digest:
-            raise UsageError(
-                f"{home.path} has another genesis than {homes[0].path}; "
-                "use homes from one `dflc init`"
+    def _check(self) -> None:
+        for node in (*self._fatal(), *(node for node in self.honest if node.failed)):
+            raise node.failure()
+        for node in self.honest:
+            if self.rounds and node.status == 0 and not node.finished and not node.told_to_stop:
+                raise node.failure()
+        if self._stranded:
+            raise DflcError(
+                f"{node_names(node.index for node in self._stranded)} cannot go on, since more "
+                f"than {self._quorums.faulty} of the nodes have exited or are silent; "
+                f"see {self._stranded[0].home.path / LOG}, and run the cluster again"
             )
-    return homes

@@ -2,7 +2,6 @@
 
 import asyncio
 import gc
-import json
 import logging
 import os
 import resource
@@ -19,6 +18,7 @@ from dflc_node.errors import DflcError
 from dflc_node.home.home import Home
 from dflc_node.home.settings import Local
 from dflc_node.network.addresses import Address, bind
+from dflc_node.node import supervision
 from dflc_node.node.daemon import Node, Orders
 from dflc_node.node.events import Finished
 from dflc_node.node.hooks import FaultHooks
@@ -34,20 +34,18 @@ log = logging.getLogger(__name__)
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
-def run_node(
-    home: Home, local: Local, hooks: FaultHooks, orders: Orders, *, supervised: bool = False
-) -> int:
+def run_node(home: Home, local: Local, hooks: FaultHooks, orders: Orders) -> int:
     """Run until the last round is final, or until stopped. Return the exit status."""
     start_logging(local, home.index)
     _prepare_process()
     share_cores(orders.crowding)
     try:
-        return _serve(home, local, hooks, orders, supervised=supervised)
+        return _serve(home, local, hooks, orders)
     except DflcError as error:
         return log_failure(local, error)
 
 
-def _serve(home: Home, local: Local, hooks: FaultHooks, orders: Orders, *, supervised: bool) -> int:
+def _serve(home: Home, local: Local, hooks: FaultHooks, orders: Orders) -> int:
     home.check_current()
     with home.locked():
         listen = Address.parse(local.listen or local.peers[home.index])
@@ -66,12 +64,11 @@ def _serve(home: Home, local: Local, hooks: FaultHooks, orders: Orders, *, super
 
         async def main() -> int:
             node = Node(home, local, disk, runner, hooks, orders)
-            if supervised:
-                _tell_supervisor("started")
-                node.events.on(Finished, lambda _: _tell_supervisor("finished"))
+            supervision.tell("started")
+            node.events.on(Finished, lambda _: supervision.tell("finished"))
             detach_forks(STOP_SIGNALS, node.mesh.descriptors)
             gc.freeze()
-            stopped_by = await _run_until_stopped(node, peers, web, supervised=supervised)
+            stopped_by = await _run_until_stopped(node, peers, web)
             if node.finished and (failure := node.failure()):
                 raise DflcError(f"round {orders.rounds} is final, but {failure}")
             return 128 + stopped_by if orders.rounds and not node.finished else 0
@@ -90,7 +87,7 @@ def _serve(home: Home, local: Local, hooks: FaultHooks, orders: Orders, *, super
 
 
 async def _run_until_stopped(
-    node: Node, peers: Sequence[socket.socket], web: Sequence[socket.socket], *, supervised: bool
+    node: Node, peers: Sequence[socket.socket], web: Sequence[socket.socket]
 ) -> int:
     """Return the signal that stopped the node, or 0."""
     loop, running = asyncio.get_running_loop(), asyncio.create_task(node.run(peers, web))
@@ -106,8 +103,6 @@ async def _run_until_stopped(
     for number in STOP_SIGNALS:
         if number is not signal.SIGHUP or signal.getsignal(number) is not signal.SIG_IGN:  # nohup
             loop.add_signal_handler(number, stop, number)
-    if supervised:  # standard input ends when the supervisor does, however that died
-        loop.add_reader(0, stop, signal.SIGTERM)
     try:
         await running
     except asyncio.CancelledError:
@@ -118,11 +113,6 @@ async def _run_until_stopped(
             known = known.exceptions[0]
         raise known or group from None
     return 0
-
-
-def _tell_supervisor(event: str) -> None:
-    with suppress(OSError):  # it has died, and this node is about to stop
-        os.write(0, json.dumps({"event": event}).encode() + b"\n")
 
 
 def _on_stray_exception(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:

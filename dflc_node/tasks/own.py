@@ -1,5 +1,6 @@
 """Building a user's own task, and showing the user what went wrong in their code."""
 
+import logging
 import sys
 import traceback
 from pathlib import Path
@@ -8,6 +9,8 @@ from dflc_node.errors import DflcError, UsageError
 from dflc_node.tasks.measuring import as_text
 from dflc_node.tasks.sources import Source
 from dflc_node.tasks.task import Site, Task
+
+log = logging.getLogger(__name__)
 
 _PACKAGE = str(Path(__file__).parent.parent)
 
@@ -43,7 +46,7 @@ def _call_factory(source: Source, site: Site) -> Task:
     except DflcError:
         raise
     except (Exception, SystemExit) as error:
-        print(own_traceback(error), file=sys.stderr)
+        log.error("%s", own_traceback(error))
         raise DflcError(f"building the task failed: {summary(error)}") from None
     finally:
         sys.argv = arguments

@@ -1,4 +1,7 @@
-"""Where a user's own task comes from: `package.module:factory`, or `path/to/file.py:factory`."""
+"""Where a user's own task comes from: `package.module:factory`, or `path/to/file.py:factory`.
+
+A function that was given to the Python API is in a file too, as `function.pickle:factory`.
+"""
 
 import ast
 import importlib.util
@@ -12,6 +15,8 @@ from typing import NamedTuple, Self
 
 from dflc_node.errors import UsageError
 
+PICKLED = ".pickle"
+_SUFFIXES = (".py", PICKLED)
 _INSTALLED = ("dflc_node", "fusion_models")
 
 
@@ -22,12 +27,12 @@ class Source(NamedTuple):
     @classmethod
     def parse(cls, task: str) -> Self | None:
         where, _, factory = task.rpartition(":")
-        named = where.endswith(".py") or all(part.isidentifier() for part in where.split("."))
+        named = where.endswith(_SUFFIXES) or all(part.isidentifier() for part in where.split("."))
         return cls(where, factory) if named and factory.isidentifier() else None
 
     @property
     def file(self) -> Path | None:
-        return Path(self.where).expanduser() if self.where.endswith(".py") else None
+        return Path(self.where).expanduser() if self.where.endswith(_SUFFIXES) else None
 
     def within(self, folder: Path) -> str:
         """The task's name, were its file in that folder."""
@@ -41,12 +46,18 @@ class Source(NamedTuple):
             path = waiting.pop()
             if (name := path.relative_to(self.file.parent)) not in found:
                 found[name] = path.read_bytes()
-                for module in _imports(found[name]):
+                for module in _imports(found[name]) if path.suffix == ".py" else ():
                     waiting += self.file.parent.glob(f"{module}.py")
                     waiting += self.file.parent.glob(f"{module}/**/*.py")
         return found
 
     def load(self) -> ModuleType:
+        if self.where.endswith(PICKLED):
+            from dflc_node.tasks import pickled
+
+            module = ModuleType(self.where)
+            vars(module)[self.factory] = pickled.load(self._existing())
+            return module
         if self.file:
             return _run_file(self._existing().absolute())
         sys.path.append(str(Path.cwd()))

@@ -11,7 +11,7 @@ import shutil
 import pytest
 import yaml
 
-from dflc_node.cluster.supervisor import free_ports
+from dflc_node.cluster.ports import free_ports
 from tests.deployment.conftest import DEPLOY
 from tests.system.harness import Nodes, ask
 

@@ -6,7 +6,7 @@ import socket
 import psutil
 import pytest
 
-from dflc_node.cluster.supervisor import free_ports
+from dflc_node.cluster.ports import free_ports
 from dflc_node.home.home import Home
 from tests.deployment.conftest import DEPLOY
 from tests.system.harness import Nodes

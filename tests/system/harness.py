@@ -11,8 +11,8 @@ from http.client import HTTPConnection, HTTPException
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from dflc_node.cluster.supervisor import free_ports
-from dflc_node.membership.bootstrap import Plan, addresses_for, found
+from dflc_node import Cluster
+from dflc_node.cluster.ports import free_ports
 from tests.system.forking import Forked
 
 DFLC = [sys.executable, "-m", "dflc_node"]
@@ -51,7 +51,15 @@ class Nodes:
         if task == "synthetic" and not source:
             settings = ("task.megabytes=0.05", *settings)
         if task:
-            found(folder, Plan.of(task, settings, source), addresses_for(count, hosts, self.port))
+            Cluster.create(
+                folder,
+                nodes=count,
+                task=task,
+                settings=settings,
+                hosts=hosts,
+                base_port=self.port,
+                source=source,
+            )
 
     def __enter__(self):
         return self

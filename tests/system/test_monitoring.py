@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from urllib.parse import urlencode
 
-from dflc_node.cluster.supervisor import free_ports
+from dflc_node.cluster.ports import free_ports
 from tests.system.harness import ask
 
 MONITORING = Path(__file__).parents[2] / "deploy/monitoring"

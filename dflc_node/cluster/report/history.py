@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
@@ -10,6 +10,7 @@ from typing import TypeVar
 from msgspec import Struct, json
 
 from dflc_node.byzantine import record
+from dflc_node.cluster.records import Record
 from dflc_node.errors import DamageError, UsageError
 from dflc_node.home.home import ROUNDS
 
@@ -23,30 +24,12 @@ class _Own(Struct, gc=False, kw_only=True):
     metrics: dict[str, float] = {}
 
 
-class Line(_Own):
-    model: str
-    subset: list[int]
-    weights: list[float]
-    trust: list[float]
-    excluded: list[int]
-
-    def __post_init__(self) -> None:
-        nodes = range(len(self.trust))
-        if len(self.weights) != len(nodes) or not {*self.subset, *self.excluded} <= {*nodes}:
-            raise ValueError("its lists are for different numbers of nodes")
-
-    @property
-    def included(self) -> list[int]:
-        """The subset, without a node that this very round excluded: its update did not count."""
-        return [node for node in self.subset if node not in self.excluded]
-
-
-L = TypeVar("L", bound=_Own)
+L = TypeVar("L", _Own, Record)
 
 
 @dataclass
 class History:
-    lines: list[Line]  # of the honest home that is furthest on
+    lines: list[Record]  # of the honest home that is furthest on
     flags: dict[int, list[str]]  # of the nodes that were told to misbehave
     homes: int  # the honest ones that were read
     disputed: set[int] = field(default_factory=set)  # rounds in which their states differ
@@ -65,21 +48,21 @@ class History:
 def read(folder: Path) -> History:
     """`folder` holds homes, or is one."""
     homes = [folder] if (folder / ROUNDS).is_file() else sorted(folder.glob("node*/"))
-    records = {home: record.read(home) for home in homes}
+    records = [record.read(home) for home in homes]
     logs = [
         home / ROUNDS for home in homes if re.fullmatch(r"node\d+", home.name) or home == folder
     ]
     logs = [path for path in logs if path.is_file()]
-    honest = [path for path in logs if not records[path.parent]] or logs
-    furthest = max(honest, key=lambda path: path.read_bytes().count(b"\n"), default=None)
-    if not (furthest and (lines := list(_lines(furthest, Line)))):
+    logs = [home / ROUNDS for home in honest([path.parent for path in logs])]
+    furthest = max(logs, key=lambda path: path.read_bytes().count(b"\n"), default=None)
+    if not (furthest and (lines := list(read_lines(furthest, Record)))):
         problem = "holds no finished round" if folder.exists() else "does not exist"
         raise UsageError(f"{folder} {problem}; name a cluster or a home that has run")
     if len({len(line.trust) for line in lines}) > 1:
         raise DamageError(f"{furthest} mixes several clusters; delete it, and the node rebuilds it")
-    history = History(lines, dict(filter(None, records.values())), len(honest))
-    for path in honest:
-        for own, agreed in zip(_lines(path, _Own), lines, strict=False):
+    history = History(lines, dict(filter(None, records)), len(logs))
+    for path in logs:
+        for own, agreed in zip(read_lines(path, _Own), lines, strict=False):
             if own.state != agreed.state:
                 history.disputed.add(own.round)
             for series, values in ((history.metrics, own.metrics), (history.seconds, own.seconds)):
@@ -88,7 +71,12 @@ def read(folder: Path) -> History:
     return history
 
 
-def _lines(path: Path, kind: type[L]) -> Iterator[L]:
+def honest(homes: Sequence[Path]) -> Sequence[Path]:
+    """The homes that have never run with a Byzantine flag, or all of them if there is none."""
+    return [home for home in homes if not record.read(home)] or homes
+
+
+def read_lines(path: Path, kind: type[L]) -> Iterator[L]:
     decoder = json.Decoder(kind)
     with path.open("rb") as file:
         for number, text in enumerate(filter(bytes.strip, file), 1):

@@ -1,21 +1,21 @@
 """Timing real processes on the synthetic task, from one final round to the next."""
 
-import time
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from http.client import HTTPConnection
 from pathlib import Path
 from statistics import fmean
 from tempfile import TemporaryDirectory
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from dflc_node.cluster.supervisor import Cluster, NodeProcess, free_ports
+from dflc_node.cluster.api import Cluster
+from dflc_node.cluster.node_process import NodeProcess
+from dflc_node.cluster.records import Record
+from dflc_node.cluster.supervisor import Agreement, News
+from dflc_node.errors import DflcError
 from dflc_node.ledger.payload import Payloads
-from dflc_node.membership.bootstrap import Plan, addresses_for, found
-
-_POLL = 0.1  # seconds
 
 
 class Measured(NamedTuple):
@@ -44,19 +44,18 @@ def measure(
     byzantine: Mapping[int, Sequence[str]] = {},
 ) -> Measured:
     """The homes go in a temporary folder within `folder`."""
-    plan = Plan.of("synthetic", [f"task.megabytes={megabytes}", "grace.join=600", *settings], None)
-    port = free_ports(2 * nodes)
+    settings = [f"task.megabytes={megabytes}", "grace.join=600", *settings]
     with TemporaryDirectory(prefix="dflc-bench-", dir=folder) as name:
-        genesis = found(Path(name), plan, addresses_for(nodes, None, port))
-        with Cluster(Path(name), None, byzantine) as cluster:
-            honest, lines = cluster.honest, list[dict[str, Any]]()
-            _follow(cluster, lines, warm_up)
-            before = [_counters(port, node) for node in honest]
-            first = len(lines)
-            _follow(cluster, lines, first + rounds)
-            after = [_counters(port, node) for node in honest]
+        cluster = Cluster.create(name, nodes=nodes, task="synthetic", settings=settings)
+        with cluster.supervisor(byzantine=byzantine) as supervisor:
+            honest, news = supervisor.honest, supervisor.follow()
+            first = _reach(news, warm_up)
+            before = [_counters(node) for node in honest]
+            last = _reach(news, first + rounds)
+            after = [_counters(node) for node in honest]
             memory = max(map(_peak_memory, honest))
-    timed = [line for line in lines[first - 1 :] if "time" in line]
+        genesis, records = cluster.genesis, cluster.history(honest[0].index)[first - 1 : last]
+    timed = [record for record in records if record.time]
     rates = Counter[str]()
     for start, end in zip(before, after, strict=True):
         done = max(end["dflc_round"] - start["dflc_round"], 1) * len(honest)
@@ -65,11 +64,9 @@ def measure(
         nodes=nodes,
         model=genesis.layout.nbytes,
         payload=Payloads(genesis).codec.nbytes,
-        seconds=(timed[-1]["time"] - timed[0]["time"]) / (timed[-1]["round"] - timed[0]["round"]),
-        included=fmean(node.index in line["subset"] for line in timed[1:] for node in honest),
-        phases={
-            phase: fmean(t["seconds"][phase] for t in timed[1:]) for phase in timed[0]["seconds"]
-        },
+        seconds=_seconds_a_round(timed),
+        included=fmean(node.index in record.subset for record in timed[1:] for node in honest),
+        phases={phase: fmean(t.seconds[phase] for t in timed[1:]) for phase in timed[0].seconds},
         cpu={name.split()[1]: rates[name] for name in rates if name.startswith("dflc_cpu_")},
         sent=rates["dflc_sent_bytes_total"],
         written=rates["dflc_written_bytes_total"],
@@ -77,17 +74,25 @@ def measure(
     )
 
 
-def _follow(cluster: Cluster, lines: list[dict[str, Any]], round: int) -> None:
-    watched = cluster.honest[0]
-    while len(lines) < round or not lines[-1].get("time"):
-        time.sleep(_POLL)
-        cluster.finished()  # raises if nodes have failed
-        watched.read_log()
-        lines += watched.new_rounds()
+def _reach(news: Iterator[list[News]], round: int) -> int:
+    """Wait for that round or a later one, and return the newest."""
+    for items in news:
+        rounds = [item.record.round for item in items if isinstance(item, Agreement)]
+        if rounds and rounds[-1] >= round:
+            return rounds[-1]
+    raise DflcError("the nodes were stopped before the measurement was over")
 
 
-def _counters(port: int, node: NodeProcess) -> dict[str, float]:
-    connection = HTTPConnection("127.0.0.1", port + 2 * node.index + 1)
+def _seconds_a_round(timed: Sequence[Record]) -> float:
+    ends = [(record.time, record.round) for record in timed if record.time]
+    if len(ends) < 2:
+        raise DflcError("the node that is timed fell behind and caught up; give more --rounds")
+    (start, first), (end, last) = ends[0], ends[-1]
+    return (end - start) / (last - first)
+
+
+def _counters(node: NodeProcess) -> dict[str, float]:
+    connection = HTTPConnection("127.0.0.1", node.home.settings().http.port)
     connection.request("GET", "/metrics")
     text = connection.getresponse().read().decode()
     connection.close()

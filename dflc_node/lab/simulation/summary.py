@@ -1,7 +1,7 @@
 """Showing a sweep: its progress, and then the means over the seeds."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from statistics import mean
 
@@ -28,12 +28,14 @@ def watch(trials: Sequence[Trial], jobs: int, out: Path | None) -> None:
             write_csv(out, (row for rows in runs for row in rows))
     last = [rows[-1] for rows in runs]
     _print_means([{n: value for n, value in row.items() if n not in _OUTCOME} for row in last])
-    _tell_failures(last)
+    for remark in remarks(last):
+        print(remark)
 
 
-def _tell_failures(rows: Sequence[Row]) -> None:
+def remarks(rows: Sequence[Row]) -> Iterator[str]:
+    """What went wrong, given each run's last row. It raises if no run trained anything."""
     if failed := [row for row in rows if row["failed_updates"]]:
-        print(
+        yield (
             f"In {len(failed)} of {len(rows)} runs, {sum(row['failed_updates'] for row in failed)} "
             f"updates failed and were sent empty. The first: {failed[0]['first_failure']}"
         )
@@ -44,7 +46,7 @@ def _tell_failures(rows: Sequence[Row]) -> None:
             "check the task's data and learning rate"
         )
     if still:
-        print(f"In {still} of {len(rows)} runs, the model never moved.")
+        yield f"In {still} of {len(rows)} runs, the model never moved."
 
 
 def _print_means(rows: Sequence[Row]) -> None:

@@ -1,7 +1,8 @@
 """Many trials, on all cores, into one CSV."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import product
 from math import nan, prod
 from typing import Any
@@ -16,6 +17,8 @@ AXES = ("nodes", "partition", "missing", "attack", "rule", "seed")
 MAX_TRIALS = 100_000
 _HIGHER_IS_BETTER = ("acc", "auc", "f1")
 
+RunAll = Callable[[Sequence[Trial]], Iterator[list[Row]]]  # gives each trial's rows, in order
+
 
 def grid(common: Trial, axes: Mapping[str, Sequence[Any]]) -> list[Trial]:
     """Every combination, each checked before any is run."""
@@ -28,12 +31,12 @@ def grid(common: Trial, axes: Mapping[str, Sequence[Any]]) -> list[Trial]:
     return trials
 
 
-def results(trials: Sequence[Trial], jobs: int = 0) -> Iterator[list[Row]]:
+def _results(run_all: RunAll, trials: Sequence[Trial]) -> Iterator[list[Row]]:
     """Each trial's rows, in order. Oracles that are the same run are run once."""
     keys = [trial.as_run() for trial in trials]
     unique = list(dict.fromkeys(keys))
     done: dict[Trial, list[Row]] = {}
-    finished = zip(unique, in_parallel(run, unique, jobs), strict=True)
+    finished = zip(unique, run_all(unique), strict=True)
     for trial, key in zip(trials, keys, strict=True):
         if key not in done:
             done[key] = next(finished)[1]
@@ -41,8 +44,13 @@ def results(trials: Sequence[Trial], jobs: int = 0) -> Iterator[list[Row]]:
 
 
 def compared(trials: Sequence[Trial], jobs: int = 0) -> Iterator[list[Row]]:
+    """The rows of `compared_by`, from this machine's cores."""
+    return compared_by(partial(in_parallel, run, jobs=jobs), trials)
+
+
+def compared_by(run_all: RunAll, trials: Sequence[Trial]) -> Iterator[list[Row]]:
     """With `lost`: by how much the task's first metric is worse than the oracle's."""
-    pairs = results([each for trial in trials for each in (trial.oracle(), trial)], jobs)
+    pairs = _results(run_all, [each for trial in trials for each in (trial.oracle(), trial)])
     for ideal in pairs:
         rows = next(pairs)
         for row, best in zip(rows, ideal, strict=True):

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 
 from dflc_node.errors import DflcError
 from dflc_node.home.settings import Local
+from dflc_node.node import supervision
 
 
 class _Json(logging.Formatter):
@@ -26,13 +27,14 @@ def start_logging(local: Local, node: int) -> None:
         logging.Formatter("%(asctime)s %(levelname)s %(message)s"),
     )
     handler.setFormatter(_Json(node) if local.log_format == "json" else text)
-    logging.basicConfig(handlers=[handler])
+    logging.getLogger().addHandler(handler)
     logging.captureWarnings(local.log_format == "json")
     logging.getLogger("dflc_node").setLevel(local.log_level.upper())
 
 
 def log_failure(local: Local, error: DflcError) -> int:
     """Write the line that ends a node, and return its exit status."""
+    supervision.tell("failed", str(error))
     if local.log_format == "json":
         logging.getLogger(__name__).critical("%s", error)
     else:
