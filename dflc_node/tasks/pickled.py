@@ -7,6 +7,7 @@ does, so it is only ever read from where a node's own `task` setting points.
 import io
 import json
 import linecache
+import marshal
 import pickle
 import subprocess
 import sys
@@ -14,7 +15,7 @@ from collections.abc import Callable, Iterable
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from threading import Lock
-from types import FunctionType, ModuleType
+from types import CodeType, ModuleType
 from typing import Any
 
 import cloudpickle
@@ -110,18 +111,19 @@ def _is_loose_source(module: ModuleType) -> bool:
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """Also collects the text of the notebook cells that define the functions, for tracebacks."""
+    """Keeps what tracebacks need: the code's file names, and the text of notebook cells."""
 
     def __init__(self, file: io.BytesIO) -> None:
         super().__init__(file)
         self.cells: dict[str, list[str]] = {}
 
     def reducer_override(self, value: object) -> Any:
-        if isinstance(value, FunctionType):
-            name = value.__code__.co_filename
-            if not Path(name).is_file() and (lines := linecache.getlines(name)):
-                self.cells[name] = lines
-        return super().reducer_override(value)
+        if not isinstance(value, CodeType):
+            return super().reducer_override(value)
+        name = value.co_filename
+        if not Path(name).is_file() and (lines := linecache.getlines(name)):
+            self.cells[name] = lines
+        return marshal.loads, (marshal.dumps(value),)  # cloudpickle would drop the file name
 
 
 class _Unpickler(pickle.Unpickler):

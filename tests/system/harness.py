@@ -9,6 +9,7 @@ import time
 from contextlib import closing, suppress
 from http.client import HTTPConnection, HTTPException
 
+import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
 from dflc_node import Cluster
@@ -161,3 +162,18 @@ class Nodes:
         longest = max(agreed, key=len)
         assert all(lines == longest[: len(lines)] for lines in agreed)
         return min(agreed, key=len)
+
+
+def until(condition, patience=120):
+    deadline = time.monotonic() + patience
+    while not condition():
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.02)
+
+
+def gone(process):
+    """Whether a psutil process has ended."""
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True

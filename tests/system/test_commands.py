@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from dflc_node.byzantine.catalogue import KINDS
-from tests.system.harness import DFLC, dflc, one_line
+from tests.system.harness import DFLC, dflc, gone, one_line
 
 
 @pytest.mark.parametrize(
@@ -83,12 +83,6 @@ def test_stopping_up_leaves_no_process_behind(cluster, number, status):
             up.send_signal(number)
         assert (up.wait(), up.stderr.read(), len(children)) == (status, b"", 4)
 
-    def gone(child):
-        try:
-            return child.status() == psutil.STATUS_ZOMBIE
-        except psutil.NoSuchProcess:
-            return True
-
     assert number == signal.SIGKILL or all(map(gone, children))
     nodes.wait(lambda: all(map(gone, children)), "the nodes to stop")
 
@@ -99,6 +93,15 @@ def test_the_error_that_ends_a_node_is_json_if_its_log_is(cluster):
         record = json.loads(dflc("run", nodes.home(0)).stderr)
         assert record["level"] == "critical"
         assert dflc("up", nodes.folder).stderr == f"dflc: node0: {record['message']}\n"
+
+
+@pytest.mark.parametrize("log_format", ["text", "json"])
+def test_up_shows_rounds_and_warnings_however_the_nodes_log(cluster, log_format):
+    nodes = cluster(1, "train_seed=1", f"log_format={log_format}")
+    result = dflc("up", nodes.folder, "--rounds=3", "--set=log_level=warning")
+    assert result.returncode == 0, result.stderr
+    assert "\nround   3  model" in result.stdout
+    assert result.stdout.startswith("node0 says: train_seed is set")
 
 
 def test_help_lists_every_behaviour():
