@@ -66,7 +66,7 @@ def test_a_function_is_kept_in_the_homes_and_its_failure_has_its_traceback(helpe
 
     result = dflc("up", second.path, f"--rounds={second.round + 3}", "--set=log_level=warning")
     assert "LookupError: my own words" in result.stdout
-    assert result.returncode == 1 and "5 rounds running" in result.stderr
+    assert result.returncode == 1 and "rounds running: LookupError" in result.stderr
 
 
 def test_a_function_that_cannot_build_its_task_raises_with_its_traceback(helper, tmp_path):

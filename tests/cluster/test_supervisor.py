@@ -64,7 +64,7 @@ def test_too_many_silent_nodes_end_the_run(create, monkeypatch):
 def test_a_run_that_trains_nothing_fails_after_its_last_record(create):
     records, cluster = [], create(1)
     with pytest.raises(DflcError, match="round 2 is final, but the model has not changed"):
-        records.extend(cluster.run(2, byzantine={0: "nan"}))
+        records.extend(cluster.run(2, byzantine={0: "scale:factor=0"}))
     assert [record.round for record in records] == [1, 2]
 
 
