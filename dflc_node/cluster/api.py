@@ -15,9 +15,9 @@ from dflc_node.cluster.arguments import Flags, Location, PortableTask, Settings,
 from dflc_node.cluster.ports import BASE_PORT, free_ports
 from dflc_node.cluster.records import Record, fullest
 from dflc_node.cluster.report import history
-from dflc_node.cluster.supervisor import Alarm, Supervisor
+from dflc_node.cluster.supervisor import Alarm, Supervisor, final_round
 from dflc_node.cluster.worker import Surroundings, Worker
-from dflc_node.errors import DamageError, UsageError
+from dflc_node.errors import UsageError
 from dflc_node.home.export import export
 from dflc_node.home.folders import claimed
 from dflc_node.home.home import GENESIS, ROUNDS, SETTINGS, Home
@@ -157,7 +157,7 @@ class Cluster:
     @property
     def round(self) -> int:
         """The last round that is final."""
-        return _final_round(self._home(None))
+        return final_round(self._home(None))
 
     def history(self, node: int | None = None) -> list[Record]:
         """The records of all rounds so far, as `run` yields them, or as one node wrote them."""
@@ -199,7 +199,7 @@ class Cluster:
 
     def _home(self, node: int | None) -> Home:
         if node is None:
-            return max(self._honest(), key=_final_round)
+            return max(self._honest(), key=final_round)
         for home in self.homes:
             if home.index == node:
                 return home
@@ -215,12 +215,6 @@ def _clear_draft(path: Path) -> None:
     """A worker that is killed cannot clean up, and claiming a folder does."""
     with suppress(UsageError, OSError), claimed(path):
         pass
-
-
-def _final_round(home: Home) -> int:
-    with suppress(DamageError):  # another home will do, and `status` names the damage
-        return home.ledger().final
-    return 0
 
 
 def _discard(supervisor: Supervisor) -> None:

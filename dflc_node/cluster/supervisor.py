@@ -1,5 +1,6 @@
 """One run of a folder's homes, each as a process: when it is over, and whether it succeeded."""
 
+import math
 import subprocess
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
@@ -42,6 +43,13 @@ class Agreement(NamedTuple):
 News = Alarm | Agreement
 
 
+def final_round(home: Home) -> int:
+    """By its ledger, or 0 if that cannot be read. Running the node mends it, or says why not."""
+    with suppress(DamageError):
+        return home.ledger().final
+    return 0
+
+
 class Supervisor:
     """A context manager, which starts the nodes. No process outlives it."""
 
@@ -75,7 +83,7 @@ class Supervisor:
         self._stranded: list[NodeProcess] = []
 
     def __enter__(self) -> Self:
-        self.round = max(home.known_final() for home in self._homes)
+        self.round = max(max(home.known_final(), final_round(home)) for home in self._homes)
         with self._lock, ExitStack() as cleanup:
             self.running = True
             cleanup.callback(self.stop)
@@ -209,13 +217,8 @@ class Supervisor:
         if monotonic() < self._stranded_at:
             return []
         self._stranded_at = None
-        return [node for node in working if not self._holds_last_round(node)]
-
-    def _holds_last_round(self, node: NodeProcess) -> bool:
-        """It may then still be evaluating the model, for as long as that takes."""
-        with suppress(DamageError):
-            return self.rounds is not None and node.home.ledger().final >= self.rounds
-        return False
+        # One that holds the last round may be evaluating it, for as long as that takes.
+        return [node for node in working if final_round(node.home) < (self.rounds or math.inf)]
 
     def _check(self) -> None:
         for node in (*self._fatal(), *(node for node in self.honest if node.failed)):

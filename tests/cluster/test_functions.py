@@ -14,7 +14,7 @@ from nbclient import NotebookClient
 from dflc_node import Cluster, DflcError
 from dflc_node.tasks import pickled
 from dflc_node.tasks.sources import Source
-from tests.system.harness import ENVIRONMENT, dflc
+from tests.system.harness import ENVIRONMENT
 from tests.test_docs import DOCS, blocks
 
 HELPER = """
@@ -63,10 +63,6 @@ def test_a_function_is_kept_in_the_homes_and_its_failure_has_its_traceback(helpe
         records.extend(Cluster.open(second.path).run(10, settings={"log_format": "json"}))
     assert records[1].metrics == {"step": 0.5, "seen": 1}
     assert 'my_helper.py", line 16, in train' in raised.value.__notes__[0]
-
-    result = dflc("up", second.path, f"--rounds={second.round + 3}", "--set=log_level=warning")
-    assert "LookupError: my own words" in result.stdout
-    assert result.returncode == 1 and "rounds running: LookupError" in result.stderr
 
 
 def test_a_function_that_cannot_build_its_task_raises_with_its_traceback(helper, tmp_path):

@@ -68,6 +68,15 @@ def test_a_run_that_trains_nothing_fails_after_its_last_record(create):
     assert [record.round for record in records] == [1, 2]
 
 
+def test_a_run_that_mends_its_records_yields_only_the_new_ones(create, caplog):
+    cluster = create(1)
+    list(cluster.run(3))
+    path = cluster.path / "node0/rounds.jsonl"
+    path.write_text(path.read_text().replace('"round":2', "damage"))
+    assert [record.round for record in cluster.run(5)] == [4, 5]
+    assert "is mended" in caplog.text
+
+
 def test_a_file_that_is_replaced_or_cut_is_still_followed(tmp_path):
     def text(*rounds):
         return "".join(json.dumps(line(round)) + "\n" for round in rounds)

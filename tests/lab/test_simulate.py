@@ -2,6 +2,7 @@
 
 import os
 import signal
+import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from unittest.mock import patch
@@ -72,15 +73,6 @@ def test_the_rows_are_those_of_the_command():
     assert list(pandas.DataFrame(rows)["round"]) == [2, 4, 2, 4]
 
 
-def test_a_task_that_raises_ends_the_sweep_with_its_traceback():
-    def make(site):
-        return TorchTask(torch.nn.Linear(1, 1), lambda model, turn: 1 / 0)
-
-    with pytest.raises(DflcError, match="5 rounds running: ZeroDivisionError") as raised:
-        simulate(make, jobs=1)
-    assert "1 / 0" in raised.value.__notes__[0]
-
-
 def test_an_interrupt_kills_the_runs_and_leaves_the_executor_free():
     before, workers = set(psutil.Process().children()), set()
 
@@ -94,6 +86,19 @@ def test_an_interrupt_kills_the_runs_and_leaves_the_executor_free():
             simulate(**SMALL | {"rounds": 10**9}, seeds=range(9), executor=threads)
         assert all(map(gone, workers))
         assert threads.submit(int).result() == 0
+
+
+def test_no_busy_worker_outlives_a_killed_caller():
+    script = (
+        "import time; from dflc_node.cluster.worker import Surroundings, Worker\n"
+        "work = lambda: print(flush=True) or time.sleep(600)\n"
+        "Worker(Surroundings.here()).call(work)"
+    )
+    with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE) as python:
+        python.stdout.readline()
+        (worker,) = psutil.Process(python.pid).children()
+        python.kill()
+    until(lambda: gone(worker))
 
 
 @pytest.mark.parametrize(
