@@ -10,7 +10,7 @@ import threading
 import time
 
 from benchmarks.rounds import cluster
-from dflc_node.cluster.supervisor import free_ports
+from dflc_node.cluster.ports import free_ports
 from dflc_node.home.home import Home
 
 DELAY = 0.025

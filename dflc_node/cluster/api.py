@@ -1,7 +1,6 @@
 """`Cluster`: making, running and reading a folder of homes from Python."""
 
 import logging
-import re
 import weakref
 from collections import defaultdict
 from collections.abc import Generator, Iterable
@@ -20,7 +19,7 @@ from dflc_node.cluster.worker import Surroundings, Worker
 from dflc_node.errors import UsageError
 from dflc_node.home.export import export
 from dflc_node.home.folders import claimed
-from dflc_node.home.home import GENESIS, ROUNDS, SETTINGS, Home
+from dflc_node.home.home import GENESIS, ROUNDS, SETTINGS, Home, homes_in
 from dflc_node.home.status import status
 from dflc_node.membership.bootstrap import Plan, addresses_for, found
 from dflc_node.network.addresses import Address
@@ -37,7 +36,7 @@ class Cluster:
 
     def __init__(self, folder: Location) -> None:
         self.path = Path(folder).expanduser().absolute()
-        self.homes = _homes_in(self.path)
+        self.homes = _one_cluster(self.path)
         self.genesis = self.homes[0].genesis
         self._supervisor: Supervisor | None = None
 
@@ -224,18 +223,16 @@ def _discard(supervisor: Supervisor) -> None:
         log.warning("run() started no node; loop over it, or write list(cluster.run(...))")
 
 
-def _homes_in(folder: Path) -> list[Home]:
+def _one_cluster(folder: Path) -> list[Home]:
     if (folder / SETTINGS).is_file():
         raise UsageError(f"{folder} is one home; use `dflc run`, or name the folder that holds it")
-    paths = [path for path in folder.glob("node*") if re.fullmatch(r"node\d+", path.name)]
-    if not paths:
+    if not (homes := homes_in(folder)):
         problem = "holds no homes" if folder.exists() else "does not exist"
         raise UsageError(f"{folder} {problem}; make a cluster with `dflc init {folder} --nodes 4`")
-    homes = sorted(map(Home, paths), key=lambda home: home.index)
     for home in homes:
         if home.genesis.digest != homes[0].genesis.digest:
             raise UsageError(
                 f"{home.path} has another genesis than {homes[0].path}; "
-                "use homes from one `dflc init`"
+                "use homes from one `dflc init`, and upgrade them all or none"
             )
     return homes

@@ -10,7 +10,7 @@ import tarfile
 
 import pytest
 
-from dflc_node.cluster.supervisor import free_ports
+from dflc_node.cluster.ports import free_ports
 from dflc_node.errors import UsageError
 from dflc_node.home.home import Home
 from dflc_node.storage.journal import Segment

@@ -13,6 +13,7 @@ from dflc_node.byzantine import record
 from dflc_node.cluster.records import Record
 from dflc_node.errors import DamageError, UsageError
 from dflc_node.home.home import ROUNDS
+from dflc_node.home.links import LINKS
 
 Series = dict[str, dict[int, list[float]]]  # by name and round, from each honest home
 
@@ -61,9 +62,10 @@ def read(folder: Path) -> History:
     if len({len(line.trust) for line in lines}) > 1:
         raise DamageError(f"{furthest} mixes several clusters; delete it, and the node rebuilds it")
     history = History(lines, dict(filter(None, records)), len(logs))
+    agreed = {line.round: line.state for line in lines}
     for path in logs:
-        for own, agreed in zip(read_lines(path, _Own), lines, strict=False):
-            if own.state != agreed.state:
+        for own in (own for own in read_lines(path, _Own) if own.round in agreed):
+            if own.state != agreed[own.round]:
                 history.disputed.add(own.round)
             for series, values in ((history.metrics, own.metrics), (history.seconds, own.seconds)):
                 for name, value in values.items():
@@ -77,12 +79,15 @@ def honest(homes: Sequence[Path]) -> Sequence[Path]:
 
 
 def read_lines(path: Path, kind: type[L]) -> Iterator[L]:
-    decoder = json.Decoder(kind)
+    """A home that was upgraded from another's export lacks the rounds that it had missed."""
+    decoder, last, may_skip = json.Decoder(kind), 0, path.with_name(LINKS).exists()
     with path.open("rb") as file:
         for number, text in enumerate(filter(bytes.strip, file), 1):
             try:
-                if (line := decoder.decode(text)).round != number:
+                line = decoder.decode(text)
+                if line.round <= last or (line.round > last + 1 and not may_skip):
                     raise ValueError(f"it is of round {line.round}")
+                last = line.round
             except ValueError as error:
                 if not text.endswith(b"\n"):  # still being written
                     return

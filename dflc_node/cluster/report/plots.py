@@ -71,7 +71,7 @@ def _subsets(history: History) -> bytes:
     for row, line in zip(table, history.lines, strict=True):
         row[line.included], row[line.excluded] = 1, -1
     with canvas(1, 1, (_SIZE[0], max(_SIZE[1], len(history.nodes) / 6))) as (axes,):
-        extent = 0.5, len(table) + 0.5, len(history.nodes) - 0.5, -0.5
+        extent = 0.5, history.lines[-1].round + 0.5, len(history.nodes) - 0.5, -0.5
         style: dict[str, Any] = {"aspect": "auto", "interpolation": "none", "vmin": -1, "vmax": 1}
         axes.imshow(_thinned(table).T, _SUBSETS, extent=extent, **style)
         axes.set_yticks(history.nodes, [_name(history, node) for node in history.nodes])
