@@ -5,18 +5,16 @@ import weakref
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 from functools import partial
-from itertools import count, starmap
+from itertools import count
 from mmap import ACCESS_READ, MADV_DONTNEED, mmap
 from pathlib import Path
 from threading import Lock
 from typing import BinaryIO
 
-from blake3 import blake3
-
 from dflc_node.errors import DamageError, MissingError
 from dflc_node.storage.files import disk_errors, sync, written
 from dflc_node.storage.syncing import Syncer
-from dflc_node.wire.blobs import STRIPE, Blob, Bytes, Digester, cut, digest_of
+from dflc_node.wire.blobs import STRIPE, Blob, Bytes, Digester, digest_of
 
 _drafts = count()
 
@@ -44,7 +42,7 @@ class BlobWriter:
             return
         with disk_errors(self._store.folder):
             if self._file is None:
-                self._draft = self._store.folder / f"draft-{os.getpid()}-{next(_drafts)}"
+                self._draft = self._store.draft_path()
                 self._file = self._draft.open("w+b")
                 self._abandon = weakref.finalize(self, _discard, self._file, self._draft)
                 self._file.writelines(self._start)
@@ -55,12 +53,10 @@ class BlobWriter:
             return Blob(b"".join(self._start), self._digester.digest())
         with disk_errors(self._store.folder), self._file:
             self._file.flush()
-            blob = _Spooled(_mapped(self._file), self._digester.digest())
+            blob = self._store.spooled(self._file, self._draft, self._digester.digest())
         written.add(len(blob))
-        blob.draft = self._draft
         self._abandon.detach()
-        weakref.finalize(blob, self._draft.unlink, missing_ok=True)
-        return self._store.watched(blob)
+        return blob
 
 
 class BlobStore:
@@ -155,48 +151,24 @@ class BlobStore:
                 if path.name not in names:
                     path.unlink(missing_ok=True)
 
-    def download(self, digest: bytes, index: bytes) -> "Download":
-        return Download(self, digest, index)
+    def drop_downloads(self, wanted: Collection[bytes] = ()) -> None:
+        """Remove the unfinished downloads of all other blobs."""
+        with disk_errors(self.folder):
+            for path in set(self.folder.glob("partial-*")) - set(map(self.partial_path, wanted)):
+                path.unlink(missing_ok=True)
 
+    def partial_path(self, digest: bytes) -> Path:
+        return self.folder / f"partial-{digest.hex()}"
 
-class Download:
-    """A blob that arrives stripe by stripe, in any order. A later run takes it up where it is."""
+    def draft_path(self) -> Path:
+        return self.folder / f"draft-{os.getpid()}-{next(_drafts)}"
 
-    def __init__(self, store: BlobStore, digest: bytes, index: bytes) -> None:
-        """The caller has checked the index against the digest."""
-        self._store, self._digest = store, digest
-        self._path = store.folder / f"partial-{digest.hex()}"
-        self._hashes = [bytes(each) for each in cut(memoryview(index)[8:], 32)]
-        self.stripes = len(self._hashes)
-        self.missing = set(range(self.stripes))
-        with disk_errors(store.folder), self._path.open("a+b") as file:
-            file.seek(0)
-            for number, stripe in enumerate(iter(partial(file.read, STRIPE), b"")):
-                if self._is_right(number, stripe):
-                    self.missing.remove(number)
-            file.truncate(int.from_bytes(index[:8]))
-
-    def write(self, first: int, count: int, data: memoryview) -> bool:
-        """From any thread. False, and nothing is written, unless these are the right stripes."""
-        stripes = dict(enumerate(cut(data), first))
-        if len(stripes) != count or not all(starmap(self._is_right, stripes.items())):
-            return False
-        if not self.missing.isdisjoint(stripes):
-            gone = suppress(FileNotFoundError)  # a faster copy has completed it, and it is kept
-            with disk_errors(self._store.folder), gone, self._path.open("r+b") as file:
-                file.seek(first * STRIPE)
-                written.add(file.write(data))
-            self.missing.difference_update(stripes)
-        return True
-
-    def finish(self) -> Blob:
-        with disk_errors(self._store.folder), self._path.open("rb") as file:
-            blob = _Spooled(_mapped(file), self._digest)
-        blob.draft = self._path
-        return self._store.watched(blob)
-
-    def _is_right(self, number: int, stripe: Bytes) -> bool:
-        return self._hashes[number : number + 1] == [blake3(stripe).digest()]
+    def spooled(self, file: BinaryIO, draft: Path, digest: bytes) -> Blob:
+        """The blob in a draft file, which goes with it unless it is kept."""
+        blob = _Spooled(_mapped(file), digest)
+        blob.draft = draft
+        weakref.finalize(blob, draft.unlink, missing_ok=True)
+        return self.watched(blob)
 
 
 def read_blob(path: Path, digest: bytes) -> Blob:

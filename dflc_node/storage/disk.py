@@ -198,7 +198,6 @@ class Disk:
         if self._strays and self._final > self.known_final:
             self._strays = False
             self.blobs.sweep("[0-9a-f]" * 64)
-            self.blobs.sweep("partial-*")
 
     def _archive(self, state: State) -> None:
         kept = self._home / MODELS / str(state.round)

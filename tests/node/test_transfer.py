@@ -64,8 +64,9 @@ class Fetcher:
         await (fetching or asyncio.sleep(0.01))
 
     async def finish(self, peer):
-        while not (snapshot := self.transfer.snapshot):
+        while not self.transfer.whole:
             await self.serve(peer)
+        snapshot = self.transfer.snapshot()
         assert (snapshot.model, self.transfer.states) == (MODEL.data, self.chain[1:])
 
 

@@ -108,6 +108,7 @@ def test_a_source_that_drips_holds_nobody_up_and_is_named(cluster):
     nodes.rejoin(3)
     nodes.wait(lambda: nodes.metric(3, "dflc_faults_total", peer=1, kind="slow_source"), "blame")
     assert nodes.metric(3, "dflc_faults_total", peer=0, kind="bad_checkpoint") == 0
+    assert not any(nodes.home(3).glob("blobs/partial-*"))
 
 
 def test_a_frozen_node_is_noticed_and_catches_up(cluster):

@@ -8,9 +8,10 @@ import asyncio
 import logging
 from collections import Counter
 from collections.abc import Callable, Collection
+from functools import partial
 from itertools import count
 from time import monotonic
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import msgspec
 
@@ -18,10 +19,10 @@ from dflc_node.ledger.certificates import certifies
 from dflc_node.ledger.state import State, decode_states
 from dflc_node.network.waits import at_most, until
 from dflc_node.node.driver.driver import Driver
-from dflc_node.node.driver.executor import Executor
+from dflc_node.node.driver.executor import Executor, Work
 from dflc_node.node.driver.requests import Requests
 from dflc_node.node.driver.transfer import Part, Transfer
-from dflc_node.node.events import Counted, Events, Faulted, Settled
+from dflc_node.node.events import Counted, Events, Faulted, Final, Settled
 from dflc_node.storage.disk import Disk
 from dflc_node.wire import frames
 from dflc_node.wire.faults import Fault, FaultError
@@ -92,12 +93,14 @@ class StateSync:
         self._membership = membership
         self._connected = connected
         self._busy = busy
-        self._behind = asyncio.Event()
+        self._wake = asyncio.Event()
+        self._leftovers = True  # there may be unfinished downloads, to drop once rounds go on
         self._attempts = count()
         self._allowance = _ALLOWANCE
         self._forgers: set[int] = set()  # never asked again
         self._empty_handed: set[int] = set()  # they could not mend this home, when last asked
-        events.on(Settled, lambda _: self._behind.set() if self._lag > 0 else None)
+        events.on(Settled, lambda _: self._wake.set() if self._lag > 0 else None)
+        events.on(Final, lambda _: self._wake.set() if self._leftovers else None)
 
     @property
     def hopeless(self) -> bool:
@@ -116,8 +119,11 @@ class StateSync:
     async def run(self) -> None:
         while True:
             if not self._disk.lack and self._lag <= 0:
-                self._behind.clear()
-                await self._behind.wait()
+                self._wake.clear()
+                await self._wake.wait()
+                if self._leftovers and self._lag <= 0:
+                    self._leftovers = False
+                    await self._on_disk(self._disk.blobs.drop_downloads)
             if self._disk.lack or await self._stays_behind():
                 if await self._attempt():
                     self._allowance = _ALLOWANCE
@@ -145,17 +151,24 @@ class StateSync:
         transfer = Transfer(
             offer.state if offer else own, own.round, self._disk, self._requests, self._executor
         )
+        await self._on_disk(partial(self._disk.blobs.drop_downloads, transfer.states[-1].needs))
+        self._leftovers = True
         await self._complete(transfer)
-        if not (snapshot := transfer.snapshot):
+        if not transfer.whole:
             self._empty_handed -= transfer.sources(answered & self._peers)
             self._empty_handed |= answered - transfer.sources(answered)
-        elif not offer:
+            return False
+        snapshot = await self._on_disk(transfer.snapshot)
+        if not offer:
             log.info("mended the checkpoint of round %d from peers", own.round)
             self._driver.mend(snapshot)
         elif self._driver.adopt(transfer.states, snapshot, offer.certificate):
             log.info("caught up from round %d to %d", own.round, offer.state.round)
             self._publish(Counted("catch-up"))
-        return snapshot is not None
+        return True
+
+    async def _on_disk(self, work: Callable[[], Any]) -> Any:
+        return await self._executor.result(Work("consensus", work, 0, touches_disk=True))
 
     async def _choose(self) -> tuple[Offer | None, set[int]]:
         """The checkpoint that most peers offer as their rounds go on, and who answered."""
@@ -217,7 +230,7 @@ class StateSync:
             progress.set()
 
         async with asyncio.TaskGroup() as tasks:
-            while not transfer.snapshot and (sources := transfer.sources(self._peers)):
+            while not transfer.whole and (sources := transfer.sources(self._peers)):
                 if done < transfer.states[-1].round <= self._replica.state.round:
                     break
                 # Those that hold it may all be faulty and drip it, while others have a newer one.

@@ -17,8 +17,8 @@ from dflc_node.ledger.certificates import is_chain
 from dflc_node.ledger.state import Snapshot, State, decode_states
 from dflc_node.node.driver.executor import Executor, Work
 from dflc_node.node.driver.requests import Requests
-from dflc_node.storage.blobs import Download
 from dflc_node.storage.disk import Disk
+from dflc_node.storage.downloads import Download
 from dflc_node.wire.blobs import STRIPE, Blob, digest_of_index
 from dflc_node.wire.faults import Fault, FaultError
 from dflc_node.wire.messages import MAX_STRIPES, FetchIndex, FetchStates, FetchStripes
@@ -55,10 +55,13 @@ class Transfer:
         self._want_states()
 
     @property
-    def snapshot(self) -> Snapshot | None:
-        """Once all is here."""
-        whole = not (self._todo or self._asked or self._checking)
-        return Snapshot(self.states[-1], self._blobs) if whole else None
+    def whole(self) -> bool:
+        return not (self._todo or self._asked or self._checking)
+
+    def snapshot(self) -> Snapshot:
+        """Once it is whole. It touches the disk."""
+        fetched = {digest: download.finish() for digest, download in self._downloads.items()}
+        return Snapshot(self.states[-1], self._blobs | fetched)
 
     @property
     def share_done(self) -> float:
@@ -153,7 +156,7 @@ class Transfer:
         if digest_of_index(index) != part.digest:
             raise FaultError(Fault.BAD_CHECKPOINT, "a part does not match its hash")
         del self._asked[part]
-        start = partial(self._disk.blobs.download, part.digest, index)
+        start = partial(Download, self._disk.blobs, part.digest, index)
         download = await self._executor.result(
             Work("consensus", start, int.from_bytes(index[:8]), True)
         )
@@ -165,20 +168,12 @@ class Transfer:
             else:
                 runs.append([stripe, 1])
         self._todo += (FetchStripes(part.digest, *run) for run in runs)
-        await self._finish_if_whole(part.digest)
 
     async def _take_stripes(self, part: FetchStripes, body: memoryview) -> None:
         write = partial(self._downloads[part.digest].write, part.first, part.count, body)
         if not await self._executor.result(Work("consensus", write, len(body), True)):
             raise FaultError(Fault.BAD_CHECKPOINT, "a part does not match its hash")
-        if self._asked.pop(part, None):
-            await self._finish_if_whole(part.digest)
-
-    async def _finish_if_whole(self, digest: bytes) -> None:
-        if not (download := self._downloads[digest]).missing:
-            self._blobs[digest] = await self._executor.result(
-                Work("consensus", download.finish, 0, True)
-            )
+        self._asked.pop(part, None)
 
 
 def _subject(part: Part) -> bytes | None:
