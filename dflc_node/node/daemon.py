@@ -203,15 +203,18 @@ class Node:
 
     async def _start(self) -> None:
         """Sign nothing before every peer that can be reached has said what it holds of ours."""
-        recovery, started = self._replica.recovery, monotonic()
-        await until(
-            lambda: all(map(self.mesh.unreachable, recovery.unheard)), self._local.peer_timeout
-        )
+        recovery, mesh = self._replica.recovery, self.mesh
+
+        def all_heard() -> bool:
+            return all(map(mesh.unreachable, recovery.unheard))
+
+        def nobody_to_wait_for() -> bool:
+            voting = any(status.round for status in recovery.statuses.values())
+            return voting or recovery.unheard <= mesh.sessions.keys()
+
         # If nobody is voting yet, the first round would wait for the others to join anyway.
-        await until(
-            lambda: not recovery.unheard or any(s.round for s in recovery.statuses.values()),
-            started + self._genesis.settings.grace.join - monotonic(),
-        )
+        await until(nobody_to_wait_for, self._genesis.settings.grace.join)
+        await until(all_heard, self._local.peer_timeout)
         await until(lambda: self._whole_snapshot() is not None, math.inf)
         snapshot = self._whole_snapshot()
         assert snapshot is not None
