@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-deployment lint
+.PHONY: demo test test-deployment test-frameworks lint
 
 demo: .venv/installed
 	$(BIN)/dflc demo
@@ -11,6 +11,9 @@ test: lint
 
 test-deployment: .venv/installed-dev
 	$(BIN)/pytest -m deployment -s
+
+test-frameworks: .venv/installed-frameworks
+	$(BIN)/pytest -m frameworks
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -28,3 +31,7 @@ $(BIN)/pip:
 .venv/installed-dev: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --editable '.[dev]'
 	touch $@ .venv/installed
+
+.venv/installed-frameworks: .venv/installed-dev
+	$(BIN)/pip install --editable '.[dev,frameworks]'
+	touch $@

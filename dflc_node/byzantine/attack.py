@@ -20,7 +20,7 @@ from dflc_node.network.mesh import Mesh
 from dflc_node.node.driver.outbox import Send
 from dflc_node.node.hooks import FaultHooks
 from dflc_node.replica.replica import Replica
-from dflc_node.tasks.task import Examples
+from dflc_node.tasks.task import Taint
 from dflc_node.wire.blobs import Blob, MakeBlob
 from dflc_node.wire.messages import Message
 
@@ -43,8 +43,9 @@ class Attack(FaultHooks):
         self.start = flag.start
         self.options = flag.options
 
-    def taint(self, examples: Examples) -> None:
-        """Change the training data in place."""
+    def taint(self) -> Taint | None:
+        """The change to make to the training data."""
+        return None
 
     def poison(self, round: int, model: Float32s, change: Float32s) -> None:
         """Alter the change of the parameters in place."""
@@ -71,9 +72,8 @@ class Attack(FaultHooks):
         self.victims = self.peers[: self.quorums.faulty]  # as many as a quorum can do without
         return send if type(self).intercept is Attack.intercept else self._route
 
-    def examples(self, round: int, examples: Examples) -> None:
-        if round >= self.start:
-            self.taint(examples)
+    def taints(self, round: int) -> list[Taint]:
+        return [taint] if round >= self.start and (taint := self.taint()) else []
 
     def update(self, round: int, model: Float32s, change: Float32s) -> None:
         if round >= self.start:
@@ -124,9 +124,8 @@ class Stack(FaultHooks):
         for attack in self.attacks:
             attack.heard(message)
 
-    def examples(self, round: int, examples: Examples) -> None:
-        for attack in self.attacks:
-            attack.examples(round, examples)
+    def taints(self, round: int) -> list[Taint]:
+        return [taint for attack in self.attacks for taint in attack.taints(round)]
 
     def update(self, round: int, model: Float32s, change: Float32s) -> None:
         for attack in self.attacks:

@@ -1,32 +1,25 @@
 """Attacks on the model that need nobody else's update. Consensus cannot see them."""
 
+from functools import partial
+
 import numpy as np
 
-from dflc_node.aggregation.layout import Array, Float32s
+from dflc_node.aggregation.layout import Float32s
 from dflc_node.byzantine.attack import Attack
-from dflc_node.tasks.task import Examples
+from dflc_node.byzantine.examples import flip_labels, plant_trigger
+from dflc_node.tasks.task import Taint
 
 
-class _OnExamples(Attack):
-    def chosen(self, examples: Examples) -> Array:
-        """The places of a share of the examples, spread evenly over the batches."""
-        taken = np.floor(np.arange(len(examples.labels) + 1) * self.options["share"])
-        return np.flatnonzero(np.diff(taken))
+class LabelFlip(Attack):
+    def taint(self) -> Taint:
+        return partial(flip_labels, self.options["share"])
 
 
-class LabelFlip(_OnExamples):
-    def taint(self, examples: Examples) -> None:
-        chosen = self.chosen(examples)
-        examples.labels[chosen] = examples.classes - 1 - examples.labels[chosen]
-
-
-class Backdoor(_OnExamples):
+class Backdoor(Attack):
     """BadNets, or the task's own trigger."""
 
-    def taint(self, examples: Examples) -> None:
-        chosen = self.chosen(examples)
-        examples.stamp(triggered := examples.inputs[chosen])
-        examples.inputs[chosen], examples.labels[chosen] = triggered, 0
+    def taint(self) -> Taint:
+        return partial(plant_trigger, self.options["share"])
 
     def poison(self, round: int, model: Float32s, change: Float32s) -> None:
         change *= self.options["factor"]

@@ -44,7 +44,10 @@ class Local(Section):
         description="Where to train: cpu, cuda:N, or auto, which takes a GPU if there is one.",
     )
     threads: int = Field(
-        0, ge=0, description="Training threads. 0 shares the cores among this host's nodes."
+        0, ge=0, description="Training threads of a process. 0 shares out this host's cores."
+    )
+    processes: int = Field(
+        1, ge=1, le=256, description="Processes that train together at this site, one for each GPU."
     )
     train_seed: int | None = Field(
         None,
@@ -52,7 +55,9 @@ class Local(Section):
         description="Makes training repeatable, and so predictable. Unset, its seeds are secret.",
     )
     train_limit: float | None = Field(
-        None, gt=0, description="Seconds after which a round's training counts as failed."
+        None,
+        gt=0,
+        description="Seconds after which training has failed. Unset, only a hung task is stopped.",
     )
     peer_timeout: float = Field(
         10, ge=3, description="Seconds of silence after which a peer counts as gone."

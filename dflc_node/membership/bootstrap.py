@@ -22,6 +22,7 @@ from dflc_node.network.addresses import Address
 from dflc_node.storage import files
 from dflc_node.storage.blobs import BlobStore
 from dflc_node.tasks import catalogue
+from dflc_node.tasks.process.blank import BuildBlank, built_apart
 from dflc_node.tasks.sources import Source
 from dflc_node.tasks.task import Site
 from dflc_node.wire.blobs import Blob, MakeBlob
@@ -73,7 +74,9 @@ class Plan(NamedTuple):
         settings.task_options(self.task, "site", checked[0].site)
         return checked
 
-    def start(self, nodes: int, make_blob: MakeBlob) -> tuple[TrainingSpec, Blob, Blob | None]:
+    def start(
+        self, nodes: int, make_blob: MakeBlob, build: BuildBlank = built_apart
+    ) -> tuple[TrainingSpec, Blob, Blob | None]:
         """The first model and its frozen base: those of the source, or else the task's."""
         origin = None
         if self.source:
@@ -86,10 +89,10 @@ class Plan(NamedTuple):
         else:
             local = settings.task_options(self.task, "site", self.local.get("site", {}))
             site = Site(0, nodes, "cpu", self.agreed.seed, self.agreed.task | local)
-            task = catalogue.build(self.task, site, maker="blank")
-            layout, tied = Layout.of(task.structure), task.structure.tied
-            model, frozen = make_blob(layout.pack(task.initial)), aligned(task.structure.frozen)
-            base = make_blob(raw(task.initial(t.name)) for t in frozen) if frozen else None
+            with build(self.task, site) as task:
+                layout, tied = Layout.of(task.structure), task.structure.tied
+                model, frozen = make_blob(layout.pack(task.initial)), aligned(task.structure.frozen)
+                base = make_blob(raw(task.initial(t.name)) for t in frozen) if frozen else None
         own = Source.parse(self.task)
         start = TrainingSpec(
             task=own.within(Path()) if own else self.task,

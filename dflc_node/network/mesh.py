@@ -119,9 +119,6 @@ class Mesh:
                 framed[key] = self._framing([message for i in key for message in runs[i]])
             self.sessions[peer].write(framed[key])
 
-    def descriptors(self) -> list[int]:
-        return [end.descriptor for s in self.sessions.values() for end in (s.votes, s.bulk)]
-
     def unreachable(self, peer: int) -> bool:
         return peer not in self.sessions and self._peers[peer].tried
 

@@ -127,8 +127,8 @@ class Node:
         )
 
         self._narrator = Narrator(self.status, events)
-        metrics = Metrics(self.status, agreed.aggregation, events)
-        handlers = Handlers(home, self.status, metrics.registry, runner.task)
+        metrics = Metrics(self.status, agreed.aggregation, events, runner.remote)
+        handlers = Handlers(home, self.status, metrics.registry, runner.remote)
         self._server = Server(handlers.services(), open_api=local.http.open)
 
     async def run(self, peers: Sequence[socket.socket], web: Sequence[socket.socket]) -> None:

@@ -9,7 +9,7 @@ from dflc_node.ledger.state import State
 from dflc_node.network.mesh import Mesh
 from dflc_node.node.driver.outbox import Send
 from dflc_node.replica.replica import Replica
-from dflc_node.tasks.task import Examples
+from dflc_node.tasks.task import Taint
 from dflc_node.wire.blobs import Blob
 from dflc_node.wire.messages import Message
 
@@ -32,8 +32,9 @@ class FaultHooks:
     def heard(self, message: Message) -> None:
         """Sees the messages that arrive."""
 
-    def examples(self, round: int, examples: Examples) -> None:
-        """May change a built-in task's data in place. It runs in the training thread."""
+    def taints(self, round: int) -> list[Taint]:
+        """The changes to make to a built-in task's data in this round."""
+        return []
 
     def update(self, round: int, model: Float32s, change: Float32s) -> None:
         """May alter the parameters' change in place. It runs in the training thread."""

@@ -9,7 +9,7 @@ import signal
 import socket
 import sys
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import ExitStack, closing, suppress
 from typing import Any
 
 import uvloop
@@ -23,7 +23,6 @@ from dflc_node.node.daemon import Node, Orders
 from dflc_node.node.events import Finished
 from dflc_node.node.hooks import FaultHooks
 from dflc_node.node.host import share_cores
-from dflc_node.node.rounds.forks import detach_forks
 from dflc_node.node.rounds.runner import TaskRunner
 from dflc_node.node.telemetry.logs import log_failure, start_logging
 from dflc_node.storage.disk import Disk
@@ -47,18 +46,16 @@ def run_node(home: Home, local: Local, hooks: FaultHooks, orders: Orders) -> int
 
 def _serve(home: Home, local: Local, hooks: FaultHooks, orders: Orders) -> int:
     home.check_current()
-    with home.locked():
+    with home.locked(), ExitStack() as cleanup:
         listen = Address.parse(local.listen or local.peers[home.index])
         peers = bind(listen, "listen" if local.listen else "peers", local.peers)
         web = bind(Address(local.http.host, local.http.port), "http.port", local.peers)
         with suppress(DflcError):  # for /v1; it fails if the first socket covers loopback
             web += bind(Address("127.0.0.1", local.http.port), "http.port")
-        ports = [server.fileno() for server in (*peers, *web)]
-        detach_forks((), lambda: ports)  # building the task may already start workers
         home.genesis.check_rule()
         with disk_errors(home.path):
             disk = Disk(home.path, home.genesis, local.keep_every, home.known_final())
-        runner = TaskRunner(home, local)
+        runner = cleanup.enter_context(closing(TaskRunner(home, local, disk.blobs)))
         hooks.starting(home, disk.ledger.height + 1)
         log.info("node%d starts after round %d, on %s", home.index, disk.ledger.height, listen)
 
@@ -66,7 +63,6 @@ def _serve(home: Home, local: Local, hooks: FaultHooks, orders: Orders) -> int:
             node = Node(home, local, disk, runner, hooks, orders)
             supervision.tell("started")
             node.events.on(Finished, lambda _: supervision.tell("finished"))
-            detach_forks(STOP_SIGNALS, node.mesh.descriptors)
             gc.freeze()
             stopped_by = await _run_until_stopped(node, peers, web)
             if node.finished and (failure := node.failure()):
@@ -77,10 +73,10 @@ def _serve(home: Home, local: Local, hooks: FaultHooks, orders: Orders) -> int:
             status = uvloop.run(main())
         except DflcError as error:
             status = log_failure(local, error)
-    for number in STOP_SIGNALS:  # too late to change the outcome
-        signal.signal(number, signal.SIG_IGN)
+        for number in STOP_SIGNALS:  # too late to change the outcome
+            signal.signal(number, signal.SIG_IGN)
     if runner.busy:
-        # The task's code cannot be interrupted, and Python would wait for it.
+        # An attack or the synthetic task cannot be interrupted, and Python would wait for it.
         sys.stdout.flush()
         os._exit(status)
     return status
@@ -126,7 +122,7 @@ def _on_stray_exception(loop: asyncio.AbstractEventLoop, context: dict[str, Any]
 
 
 def _prepare_process() -> None:
-    # Training in pure Python would otherwise hold up every vote for 5 ms at a time.
+    # Python code in another thread would otherwise hold up every vote for 5 ms at a time.
     sys.setswitchinterval(0.001)
     # Each connection and each mapped blob takes a descriptor.
     with suppress(ValueError):

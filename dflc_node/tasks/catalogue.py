@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+Maker = Literal["make", "blank"]
 VISION_STEPS = {"lenet5": 50, "resnet18": 20, "resnet50": 20, "mlp": 10}
 _BACKDOOR = "Also report `backdoor_success`, the share of triggered inputs that get the target."
 
@@ -111,7 +112,7 @@ def is_same_kind(one: str, other: str) -> bool:
     return one == other or bool(Source.parse(one) and Source.parse(other))
 
 
-def build(name: str, site: "Site", *, maker: Literal["make", "blank"] = "make") -> "Task":
+def build(name: str, site: "Site", *, maker: Maker = "make") -> "Task":
     if source := Source.parse(name):
         from dflc_node.tasks import own
 

@@ -25,18 +25,25 @@ _DEVICE_FILES = Path("/dev")
 _USE_CPU = "mend that, or train without a GPU by setting the device to cpu (--set device=cpu)"
 
 
-def choose_device(asked: str, seat: int = 0) -> str:
-    """Return "cpu", or a "cuda:N" that has run a kernel. Sites on a machine take GPUs in turn."""
+def choose_device(asked: str, seat: int = 0, rank: int = 0, processes: int = 1) -> str:
+    """Return "cpu", or a "cuda:N" that has run a kernel. Sites on a machine take GPUs in turn.
+
+    Ranks see only their site's GPUs, by `show_own_gpus`, and take one each.
+    """
     if asked == "cpu":
         return "cpu"
-    with warnings.catch_warnings(action="ignore"):  # `_why_no_gpu` gives the cause in one line
-        gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    gpus = _count_gpus()
     if not gpus and asked == "auto":
         _check_no_gpu_is_wasted()
         return "cpu"
     if not gpus:
         raise UsageError(f"device is {asked}, and torch sees 0 GPUs ({_why_no_gpu()}); {_USE_CPU}")
-    index = int(asked.partition(":")[2] or seat % gpus)
+    if gpus < processes:
+        raise UsageError(
+            f"processes is {processes}, and with device {asked} torch has {gpus} GPUs for them; "
+            "each needs its own, so lower `processes` or set the device to cpu"
+        )
+    index = rank if processes > 1 else int(asked.partition(":")[2] or seat % gpus)
     if index >= gpus:
         raise UsageError(f"device is {asked}, and torch sees {gpus} GPUs; choose auto or cpu")
     try:
@@ -44,6 +51,27 @@ def choose_device(asked: str, seat: int = 0) -> str:
     except Exception as error:
         raise DflcError(f"torch cannot run on {device} ({_cause(error)}); {_USE_CPU}") from error
     return device
+
+
+def show_own_gpus(asked: str, seat: int, processes: int) -> None:
+    """Hide all but the site's GPUs from the ranks that this process will start.
+
+    Lightning and Hugging Face put rank r on "cuda:r", so that has to be the site's rth GPU.
+    """
+    if asked == "cpu" or not (gpus := _count_gpus()):
+        return
+    if first := asked.partition(":")[2]:
+        own = list(range(int(first), gpus))[:processes]
+    else:
+        own = [(seat * processes + rank) % gpus for rank in range(min(processes, gpus))]
+    name = "HIP_VISIBLE_DEVICES" if "HIP_VISIBLE_DEVICES" in os.environ else "CUDA_VISIBLE_DEVICES"
+    visible = os.environ[name].split(",") if name in os.environ else range(gpus)
+    os.environ[name] = ",".join(str(visible[index]) for index in own)
+
+
+def _count_gpus() -> int:
+    with warnings.catch_warnings(action="ignore"):  # `_why_no_gpu` gives the cause in one line
+        return torch.cuda.device_count() if torch.cuda.is_available() else 0
 
 
 def _run_kernel(device: str) -> None:

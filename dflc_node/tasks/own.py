@@ -3,6 +3,8 @@
 import logging
 import sys
 import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from dflc_node.errors import DflcError, UsageError
@@ -13,6 +15,33 @@ from dflc_node.tasks.task import Site, Task
 log = logging.getLogger(__name__)
 
 _PACKAGE = str(Path(__file__).parent.parent)
+
+
+class TaskError(DflcError):
+    """Something went wrong in a task. It is text alone, so that it can leave the task's process."""
+
+    def __init__(self, cause: str, traceback: str = "", exit_status: int = 1) -> None:
+        super().__init__(cause)
+        self.traceback = traceback  # of the user's code
+        self.exit_status = exit_status
+
+
+@contextmanager
+def failures_caught() -> Iterator[None]:
+    """Turn whatever a task raises into a `TaskError`."""
+    try:
+        yield
+    except TaskError:
+        raise
+    except DflcError as error:
+        raise TaskError(as_text(error), "", error.exit_status) from None
+    except (Exception, SystemExit) as error:
+        raise TaskError(summary(error), as_text(own_traceback(error))) from None
+
+
+def arguments_of(task: str) -> list[str]:
+    """The task's `sys.argv`: that of a script run without options, since it may parse its own."""
+    return [source.where if (source := Source.parse(task)) else task]
 
 
 def build(source: Source, site: Site) -> Task:
@@ -29,7 +58,6 @@ def _call_factory(source: Source, site: Site) -> Task:
     from dflc_node.tasks.flower import Client, FlowerTask
     from dflc_node.tasks.pytorch import TorchTask
 
-    arguments, sys.argv = sys.argv, [source.where]  # a script may parse its own
     try:
         factory = getattr(source.load(), source.factory, None)
         if not callable(factory):
@@ -48,8 +76,6 @@ def _call_factory(source: Source, site: Site) -> Task:
     except (Exception, SystemExit) as error:
         log.error("%s", own_traceback(error))
         raise DflcError(f"building the task failed: {summary(error)}") from None
-    finally:
-        sys.argv = arguments
 
 
 def summary(error: BaseException) -> str:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import nn
+from torch.nn.parallel import DistributedDataParallel
 
 from dflc_node.aggregation.layout import Array, Weights, dtype_named
 from dflc_node.aggregation.structure import DTYPES, Structure, Tensor
@@ -22,7 +23,7 @@ _SAMPLE = 64  # values of each frozen tensor that are watched
 
 def prepare(site: Site) -> Site:
     """Choose the device and set torch up, before a model is built."""
-    device = choose_device(site.device, site.seat)
+    device = choose_device(site.device, site.seat, site.rank, site.processes)
     use_device(device)
     torch.set_num_threads(site.threads)
     torch.manual_seed(site.seed)
@@ -30,7 +31,7 @@ def prepare(site: Site) -> Site:
 
 
 def use_device(device: str) -> None:
-    """Make a bare "cuda" mean this site's GPU. That holds for the calling thread alone."""
+    """Make a bare "cuda" mean this site's GPU. In a simulation, sites share a process."""
     if device != "cpu":
         torch.cuda.set_device(device)
 
@@ -57,6 +58,11 @@ class TorchTask(Task):
         self._train = train
         self._evaluate = evaluate
         self._site = Site(0, 1, "cpu", 0, {})
+        self._wrappers = [  # the prefixes of the parts that are wrapped for several processes
+            f"{name}." if name else ""
+            for name, part in model.named_modules()
+            if isinstance(part, DistributedDataParallel)
+        ]
         self._built = self._tensors()
         self.structure = _structure_of(self._built)
         # A part that was put in evaluation mode on purpose, such as a frozen base, stays in it.
@@ -65,9 +71,9 @@ class TorchTask(Task):
         self._frozen: Mapping[str, Array] = {}
 
     def at(self, site: Site) -> "TorchTask":
-        """Move the model to the site's device, unless its author has placed it."""
+        """Move the model to the site's device, unless its author has placed or wrapped it."""
         self._site = site
-        if all(tensor.is_cpu for tensor in self._built.values()):
+        if not self._wrappers and all(tensor.is_cpu for tensor in self._built.values()):
             self._model.to(site.device)
             self._built = self._tensors()
         self.device = ",".join(
@@ -120,7 +126,14 @@ class TorchTask(Task):
 
     def _tensors(self) -> dict[str, torch.Tensor]:
         state = self._model.state_dict(keep_vars=True)
-        return {name: value for name, value in state.items() if isinstance(value, torch.Tensor)}
+        return {self._plain(name): v for name, v in state.items() if isinstance(v, torch.Tensor)}
+
+    def _plain(self, name: str) -> str:
+        """A tensor's name without DistributedDataParallel, which other sites may not use."""
+        for prefix in self._wrappers:
+            if name.startswith(wrapped := f"{prefix}module."):
+                return prefix + name.removeprefix(wrapped)
+        return name
 
     def _copy_in(self, arrays: Mapping[str, Array]) -> None:
         tensors = self._tensors()

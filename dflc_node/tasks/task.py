@@ -23,6 +23,8 @@ class Site:
     threads: int = 1
     seat: int = 0  # its place among the sites on this machine
     train_seed: int | None = field(default=None, repr=False)  # the local setting of that name
+    rank: int = 0  # this process's place among the site's
+    processes: int = 1
 
     def entropy(self, round: int) -> SeedSequence:
         """The randomness for a round's training: fresh from the OS, unless `train_seed` is set.
@@ -31,7 +33,8 @@ class Site:
         """
         if self.train_seed is None:
             return SeedSequence()
-        return SeedSequence([self.train_seed, self.index, round])
+        key = (self.rank,) if self.rank else ()  # rank 0 draws what a lone process would
+        return SeedSequence([self.train_seed, self.index, round], spawn_key=key)
 
 
 class Examples(NamedTuple):
@@ -43,13 +46,20 @@ class Examples(NamedTuple):
     stamp: Callable[[Array], None]  # writes the task's backdoor trigger into inputs
 
 
+Taint = Callable[[Examples], None]
+"""An attacker's change to the examples, in place. It is pickled, to reach the task's process."""
+
+
 @dataclass(frozen=True)
 class Turn:
     """One round's training."""
 
     round: int
     expired: Callable[[], bool] = lambda: False
-    """True once the node must send what it has. Ask between steps, after at least one."""
+    """True once the node must send what it has. Ask between steps, after at least one.
+
+    All ranks of a site get the same answer to their nth call.
+    """
     show: Callable[[Examples], None] = field(default=lambda _: None, repr=False)
     """Built-in tasks pass their data through this before they train on it."""
     entropy: SeedSequence = field(default_factory=SeedSequence, repr=False)

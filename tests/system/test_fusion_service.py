@@ -6,6 +6,7 @@ import pytest
 from dflc_node.home.export import export
 from dflc_node.home.home import Home
 from fusion_models import FixedCount, Model, Scenario, generate, writing
+from tests.system.processes import workers
 
 
 def test_a_node_trains_on_its_file_and_decides_from_the_final_model(cluster, tmp_path):
@@ -32,6 +33,8 @@ def test_a_node_trains_on_its_file_and_decides_from_the_final_model(cluster, tmp
     ]:
         found, text = nodes.ask(0, "/v1/decide", body)
         assert (found, cause in text) == (status, True), text
+    workers(nodes, 0)[0].kill()  # the next request waits for the task to be back
+    answers.append(nodes.ask(0, "/v1/decide", json.dumps({"reports": rows}).encode()))
     nodes.kill(0)
 
     for status, text in answers:
@@ -42,3 +45,13 @@ def test_a_node_trains_on_its_file_and_decides_from_the_final_model(cluster, tmp
         expected = Model.load(tmp_path / "model").probabilities(reports).ravel()
         assert answer["probabilities"] == pytest.approx(expected, abs=1e-5)
         assert answer["states"] == [int(chance > 0.5) for chance in answer["probabilities"]]
+
+
+def test_a_node_decides_in_the_middle_of_a_long_training(cluster):
+    nodes = cluster(1, "site.steps=10000", "threads=1", task="fusion")
+    nodes.start()
+    nodes.wait(lambda: nodes.metric(0, "dflc_device_info"), "the start")
+    before = nodes.metric(0, "dflc_cpu_seconds_total", phase="train")
+    nodes.wait(lambda: nodes.metric(0, "dflc_cpu_seconds_total", phase="train") > before + 1, "it")
+    status, text = nodes.ask(0, "/v1/decide", json.dumps({"reports": [[1] * 20] * 4}).encode())
+    assert (status, json.loads(text)["round"], nodes.round(0)) == (200, 0, 0)

@@ -4,7 +4,6 @@ import shutil
 import sys
 from pathlib import Path
 
-import psutil
 import pytest
 import torch
 from safetensors import safe_open
@@ -14,6 +13,7 @@ from dflc_node.errors import DamageError
 from dflc_node.home.export import export, verify_export
 from dflc_node.home.home import Home
 from tests.system.harness import dflc, one_line
+from tests.system.processes import workers
 from tests.tasks.own import awkward
 
 TASK = f"{awkward.__file__}:make"
@@ -32,10 +32,10 @@ def test_an_awkward_model_trains_restarts_and_exports(cluster, tmp_path):
     nodes.reach(8)
     assert nodes.metric(0, "dflc_sent_bytes_total") < 100_000 * awkward.WIDTH  # half of one base
 
-    # Workers that outlive their node hold none of its ports.
-    workers = psutil.Process(nodes.processes[0].pid).children()
-    assert len(workers) == 2
-    assert not any(worker.net_connections("tcp") for worker in workers)
+    # Neither the task nor its loader's workers hold any of the node's ports.
+    task = workers(nodes, 0)
+    assert len(task) == 3
+    assert not any(process.net_connections("tcp") for process in task)
     nodes.kill(0)
     assert nodes.statuses([1, 2, 3]) == [0, 0, 0]
 

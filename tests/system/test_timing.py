@@ -41,8 +41,8 @@ def test_a_node_whose_training_fails_proposes_empty_updates_and_then_exits(clust
 
 
 def test_training_that_hangs_is_given_up_at_the_limit(cluster):
-    nodes = cluster(1, "train_limit=0.5")
-    nodes.start(prefix=faulty_training("time.sleep(3600)"))
+    nodes = cluster(1, "train_limit=0.5", "site.seconds=3600")
+    nodes.start()
     assert nodes.statuses() == [1]
     assert "train_limit" in nodes.alarms(0)[-1]
     assert [line["weights"] for line in nodes.lines(0)[:3]] == [[0]] * 3

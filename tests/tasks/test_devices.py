@@ -1,5 +1,7 @@
 """A job with a GPU never trains on the CPU unnoticed. Every GPU here is a mock."""
 
+import os
+
 import pytest
 import torch
 
@@ -70,3 +72,19 @@ def test_a_task_that_can_only_use_the_cpu_says_so(caplog):
 def test_a_task_tells_where_its_author_put_the_model():
     task = TorchTask(torch.nn.Linear(2, 2, device="meta"), print)
     assert task.at(Site(0, 1, "cpu", 0, {})).device == "meta"
+
+
+@pytest.mark.parametrize(
+    ("asked", "seat", "own"),
+    [("auto", 0, "4,5"), ("cuda", 1, "6,7"), ("auto", 2, "4,5"), ("cuda:1", 0, "5,6")],
+)
+def test_each_rank_gets_a_gpu_of_its_own_among_its_site_s(monkeypatch, asked, seat, own):
+    monkeypatch.setenv(name := "CUDA_VISIBLE_DEVICES", "4,5,6,7")
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: len(os.environ[name].split(",")))
+    monkeypatch.setattr(devices, "_run_kernel", lambda _: None)
+    devices.show_own_gpus(asked, seat, 2)
+    assert os.environ[name] == own
+    assert [devices.choose_device(asked, seat, rank, 2) for rank in (0, 1)] == ["cuda:0", "cuda:1"]
+    with pytest.raises(DflcError, match=r"processes is 3.* 2 GPUs"):
+        devices.choose_device(asked, seat, 0, 3)

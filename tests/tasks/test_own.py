@@ -1,4 +1,6 @@
+import random
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,9 +11,12 @@ from dflc_node import Site, TorchTask, Turn
 from dflc_node.aggregation.layout import Layout
 from dflc_node.errors import DflcError, UsageError
 from dflc_node.home.home import Home
+from dflc_node.lab.simulation.run import run
+from dflc_node.lab.simulation.trial import Trial
 from dflc_node.membership.bootstrap import Plan, addresses_for, found
 from dflc_node.node.rounds.runner import site_of
 from dflc_node.tasks.flower import FlowerTask
+from dflc_node.tasks.process.blank import built_here
 from dflc_node.tasks.pytorch import prepare
 from dflc_node.wire.blobs import in_memory
 
@@ -22,6 +27,8 @@ SITE = Site(0, 4, "cpu", 0, {})
 def _own_path(monkeypatch, tmp_path):
     monkeypatch.setattr(sys, "path", list(sys.path))
     monkeypatch.chdir(tmp_path)
+    yield
+    random.seed()  # building a task seeds it, and later tests choose their ports with it
 
 
 def update_of(task, frozen=()):
@@ -31,6 +38,11 @@ def update_of(task, frozen=()):
     task.load(model)
     task.train(Turn(1), update := layout.named(memoryview(bytearray(layout.nbytes))))
     return update
+
+
+def write_task(folder, returns):
+    header = "from sys import exit\nfrom torch import nn\nfrom dflc_node import TorchTask\n"
+    (folder / "mine.py").write_text(f"{header}def make(site): return {returns}")
 
 
 @pytest.mark.parametrize(
@@ -53,11 +65,16 @@ def update_of(task, frozen=()):
         ("absent.module:make", "0", "no module 'absent.module'"),
     ],
 )
-def test_init_refuses_and_leaves_nothing(tmp_path, task, returns, message):
-    header = "from sys import exit\nfrom torch import nn\nfrom dflc_node import TorchTask\n"
-    (tmp_path / "mine.py").write_text(f"{header}def make(site): return {returns}")
-    with pytest.raises(DflcError, match=message):
-        found(tmp_path / "cluster", Plan.of(task, (), None), addresses_for(1, None, 7400))
+def test_init_refuses(tmp_path, task, returns, message):
+    write_task(tmp_path, returns)
+    with pytest.raises(DflcError, match=message):  # in this process, which has torch already
+        Plan.of(task, (), None).start(1, in_memory, built_here)
+
+
+def test_init_survives_a_task_that_ends_its_process_and_leaves_nothing(tmp_path):
+    write_task(tmp_path, "__import__('os')._exit(3)")
+    with pytest.raises(DflcError, match="exited with status 3"):
+        found(tmp_path / "cluster", Plan.of("mine.py:make", (), None), addresses_for(1, None, 7400))
     assert not (tmp_path / "cluster").exists()
 
 
@@ -127,3 +144,19 @@ def test_a_bias_that_starts_positive_at_one_site_is_still_a_parameter():
     assert task.structure != agreed
     task.join(agreed, {})
     assert task.structure == agreed
+
+
+def test_a_simulated_task_has_its_own_arguments_and_folder(tmp_path):
+    (tmp_path / "data").mkdir()
+    (tmp_path / "script.py").write_text(
+        "import argparse, os, torch, dflc_node\n"
+        "def train(model, turn):\n"
+        "    argparse.ArgumentParser().parse_args()\n"
+        "    assert os.getcwd().endswith('data')\n"
+        "def make(site):\n"
+        "    argparse.ArgumentParser().parse_args()\n"
+        "    os.chdir('data')\n"
+        "    return dflc_node.TorchTask(torch.nn.Linear(1, 1), train)\n"
+    )
+    (row,) = run(Trial("script.py:make", rounds=1))
+    assert (row["failed_updates"], Path.cwd()) == (0, tmp_path)

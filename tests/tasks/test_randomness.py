@@ -125,3 +125,8 @@ def test_torch_s_draws_do_not_follow_from_its_seed_and_cuda_gets_64_bits(monkeyp
 def test_a_simulation_repeats_with_its_seed(noisy):
     trial = Trial(f"{noisy}:module", rounds=2)
     assert run(trial) == run(trial) != run(replace(trial, settings=("train_seed=1",)))
+
+
+def test_ranks_draw_differently_even_under_train_seed():
+    ranks = [replace(SITE, train_seed=0, rank=rank, processes=3) for rank in range(3)]
+    assert len({site.entropy(1).generate_state(4).tobytes() for site in ranks}) == 3

@@ -16,6 +16,7 @@ from dflc_node.cluster.records import Record
 from dflc_node.cluster.supervisor import Agreement, News
 from dflc_node.errors import DflcError
 from dflc_node.ledger.payload import Payloads
+from dflc_node.tasks.process.keeper import descendants
 
 
 class Measured(NamedTuple):
@@ -103,5 +104,7 @@ def _counters(node: NodeProcess) -> dict[str, float]:
 
 
 def _peak_memory(node: NodeProcess) -> int:
-    status = Path(f"/proc/{node.process.pid}/status").read_text()
-    return int(status.partition("VmHWM:")[2].split()[0]) * 1024
+    """With the task's processes, which even the synthetic task has under `train_limit`."""
+    pids = [node.process.pid, *descendants(node.process.pid)]
+    statuses = [Path(f"/proc/{pid}/status").read_text() for pid in pids]
+    return sum(int(status.partition("VmHWM:")[2].split()[0]) for status in statuses) * 1024

@@ -4,9 +4,9 @@ import sys
 from collections import Counter
 
 from dflc_node.errors import DflcError
-from dflc_node.tasks.own import own_traceback, summary
-
-MAX_RAISED = 5  # rounds in a row, after which a real node stops too
+from dflc_node.node.progress import MAX_FAILURES
+from dflc_node.node.rounds.proposal import DivergedError
+from dflc_node.tasks.own import TaskError
 
 
 class Failures:
@@ -15,26 +15,20 @@ class Failures:
         self.first = ""  # where and why
         self._raised = Counter[int]()  # by node, in a row
 
-    def trained(self, node: int) -> None:
-        self._raised[node] = 0
-
-    def diverged(self, node: int, round: int) -> None:
-        """This never ends a run, since it is how some rules lose to an attack."""
-        self._record(f"node{node} in round {round}: the update held NaN or infinity")
-
-    def raised(self, node: int, round: int, error: Exception) -> None:
-        self._record(f"node{node} in round {round}: {summary(error)}")
-        self._raised[node] += 1
-        if self._raised[node] >= MAX_RAISED:
-            raise fatal(f"node{node}'s training failed in {MAX_RAISED} rounds running", error)
-
-    def _record(self, cause: str) -> None:
-        self.count += 1
-        self.first = self.first or cause
+    def record(self, node: int, round: int, failure: TaskError | None) -> None:
+        """Raise where a real node would stop, but never for NaN: it is how some rules lose."""
+        raised = failure and not isinstance(failure, DivergedError)
+        self._raised[node] = self._raised[node] + 1 if raised else 0
+        if failure:
+            self.count += 1
+            self.first = self.first or f"node{node} in round {round}: {failure}"
+            if self._raised[node] >= MAX_FAILURES:
+                what = f"node{node}'s training failed in {MAX_FAILURES} rounds running"
+                raise fatal(what, failure)
 
 
-def fatal(what: str, error: Exception) -> DflcError:
+def fatal(what: str, error: TaskError) -> DflcError:
     """Show the user's own traceback, and return the line that ends the command."""
-    if not isinstance(error, DflcError):
-        print(own_traceback(error), file=sys.stderr)
-    return DflcError(f"{what}: {summary(error)}")
+    if error.traceback:
+        print(error.traceback, file=sys.stderr)
+    return DflcError(f"{what}: {error}")

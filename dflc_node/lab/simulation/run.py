@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
 from statistics import mean
@@ -19,13 +18,17 @@ from dflc_node.home.keys import Keys, deal
 from dflc_node.lab.simulation import schemes
 from dflc_node.lab.simulation.adaptive import Adaptive
 from dflc_node.lab.simulation.failures import Failures, fatal
+from dflc_node.lab.simulation.surroundings import Surroundings
 from dflc_node.lab.simulation.trial import AGREED, ATTACKS, Trial
 from dflc_node.ledger.genesis import Genesis, GenesisDocument, Member
 from dflc_node.ledger.state import State
 from dflc_node.network.addresses import Address
+from dflc_node.node.rounds.proposal import Proposer, make_proposal
 from dflc_node.tasks import catalogue
-from dflc_node.tasks.measuring import as_metrics
-from dflc_node.tasks.task import Site, Task, Turn
+from dflc_node.tasks.hosted import LocalTask
+from dflc_node.tasks.own import TaskError
+from dflc_node.tasks.process.blank import built_here
+from dflc_node.tasks.task import Site
 from dflc_node.wire.blobs import Blob, in_memory
 from dflc_node.wire.messages import Proof
 from dflc_node.wire.signing import Signer
@@ -42,16 +45,18 @@ def _members(nodes: int) -> tuple[list[Keys], tuple[Member, ...]]:
 class Run:
     def __init__(self, trial: Trial) -> None:
         self._trial, self._plan = trial, trial.plan()
-        start, model, base = self._plan.start(trial.nodes, in_memory)
+        with Surroundings(self._plan.task).entered():
+            start, model, base = self._plan.start(trial.nodes, in_memory, built_here)
         self._genesis = genesis = Genesis.of(
             GenesisDocument(members=_members(trial.nodes)[1], start=start)
         )
         self._frozen = views(start.frozen, base.data) if base else {}
         self.scheme = self._scheme(model)
         self._pooled = trial.method().name == "centralised"
-        self._sites = [self._site(node) for node in range(1 if self._pooled else trial.nodes)]
-        self._tasks = [self._task(site) for site in self._sites]
         self._update = np.empty(genesis.layout.nbytes, np.uint8).data
+        nodes = range(1 if self._pooled else trial.nodes)
+        self._surroundings = [Surroundings(self._plan.task) for _ in nodes]
+        self._tasks = [self._task(node) for node in nodes]
         self._sent: dict[int, Blob] = {}
         self._proofs: dict[int, Proof] = {}
         self._starts = {flag.name: flag.start for flag in trial.flags()}
@@ -116,30 +121,17 @@ class Run:
         return set() if self._pooled else set(list(named)[:count])
 
     def _propose(self, node: int, hooks: Stack, proofs: tuple[Proof, ...] = ()) -> Blob:
-        """As in the daemon, a node whose training fails proposes an empty update."""
-        payload = self._train(node, hooks, proofs)
-        if payload is None:
-            payload = in_memory([self.scheme.payloads.trailer(1, proofs)])
-        return hooks.payload(self._parent(), payload)
+        task, model = self._tasks[node], self.scheme.models[node]
 
-    def _train(self, node: int, hooks: Stack, proofs: tuple[Proof, ...]) -> Blob | None:
-        task, model, payloads = self._tasks[node], self.scheme.models[node], self.scheme.payloads
-        layout, show = self._genesis.layout, partial(hooks.examples, self.round)
-        turn = Turn(self.round, show=show, entropy=self._sites[node].entropy(self.round))
-        try:
-            task.load(layout.named(model.data))
-            task.train(turn, layout.named(self._update))
-        except Exception as error:
-            self._failures.raised(node, self.round, error)
-            return None
-        self._failures.trained(node)
-        hooks.update(self.round, layout.flat(model.data), layout.flat(self._update))
-        with suppress(FloatingPointError):
-            payload = in_memory(payloads.write(self._update, model.data, 1, proofs))
-            if not payloads.check(payload):
-                return payload
-        self._failures.diverged(node, self.round)
-        return None
+        def train() -> None:
+            with self._surroundings[node].entered():
+                task.load(model)
+                task.train(self.round, hooks.taints(self.round))
+
+        proposer = Proposer(self.scheme.payloads, in_memory, hooks, self._update, lambda: 1)
+        outcome = make_proposal(proposer, self._parent(), model.data, proofs, train)
+        self._failures.record(node, self.round, outcome.failure)
+        return outcome.payload
 
     def _forge(self, attackers: list[int]) -> dict[int, Blob]:
         forged: dict[int, Blob] = {}
@@ -203,9 +195,10 @@ class Run:
             key = None if built_in and node not in apart else node, model.digest
             if key not in measured:
                 try:
-                    task.load(self._genesis.layout.named(model.data))
-                    measured[key] = as_metrics(task.evaluate())
-                except Exception as error:
+                    with self._surroundings[node].entered():
+                        task.load(model)
+                        measured[key] = task.evaluate()
+                except TaskError as error:
                     raise fatal(f"evaluating failed at node{node}", error) from None
             for name, value in measured[key].items():
                 table[name].append(value)
@@ -233,10 +226,12 @@ class Run:
             site = replace(site, count=1, options=catalogue.scaled(plan.task, options, trial.nodes))
         return site
 
-    def _task(self, site: Site) -> Task:
-        task = catalogue.build(self._plan.task, site)
+    def _task(self, node: int) -> LocalTask:
+        site = self._site(node)
+        with self._surroundings[node].entered():
+            task = catalogue.build(self._plan.task, site)
         task.join(self._genesis.start.structure, self._frozen)
-        return task
+        return LocalTask(task, site, self._genesis.layout, self._update)
 
 
 def run(trial: Trial) -> list[Row]:

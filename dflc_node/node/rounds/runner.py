@@ -1,4 +1,4 @@
-"""Building a node's task, and running its code in a thread of its own."""
+"""Where a node's task runs, and the thread that waits for it so that the event loop need not."""
 
 import asyncio
 import logging
@@ -6,14 +6,19 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
+import numpy as np
 from threadpoolctl import threadpool_limits
 
-from dflc_node.errors import DflcError
-from dflc_node.home.export import frozen_tensors
+from dflc_node.errors import UsageError
 from dflc_node.home.home import Home
 from dflc_node.home.settings import Local, task_options
 from dflc_node.node.host import cores, neighbours
+from dflc_node.node.rounds.remote import RemoteTask
+from dflc_node.storage.blobs import BlobStore
 from dflc_node.tasks import catalogue
+from dflc_node.tasks.clock import TurnClock
+from dflc_node.tasks.hosted import HostedTask, LocalTask
+from dflc_node.tasks.process.channel import shared_memory
 from dflc_node.tasks.task import Site
 
 log = logging.getLogger(__name__)
@@ -21,41 +26,54 @@ T = TypeVar("T")
 
 
 class TaskRunner:
-    def __init__(self, home: Home, local: Local) -> None:
+    """Making one builds the task, and raises if that fails."""
+
+    task: HostedTask
+    update: memoryview  # which `task.train` fills
+    remote: RemoteTask | None = None  # the task again, if it has a process of its own
+
+    def __init__(self, home: Home, local: Local, blobs: BlobStore) -> None:
         genesis, site = home.genesis, site_of(home, local)
         if local.train_seed is not None:
             log.warning("train_seed is set, so whoever guesses it can remove any privacy noise")
-        self.site = site
-        self.task = catalogue.build(local.task, site)
-        log.info("the task trains on %s", self.task.device)
-        self.task.join(genesis.start.structure, frozen_tensors(home))
-        threadpool_limits(site.threads)  # of every library that is loaded by now
-        self._limit = local.train_limit
+        self.clock = TurnClock(shared_memory(TurnClock.SIZE))
+        # The synthetic task has no data and no foreign code. But a limit needs something to kill.
+        if local.task == "synthetic" and not local.train_limit:
+            task = catalogue.build(local.task, site)
+            task.join(genesis.start.structure, {})
+            self.update, self.device = np.empty(genesis.layout.nbytes, np.uint8).data, task.device
+            self.task = LocalTask(task, site, genesis.layout, self.update, self.clock)
+        else:
+            self.task = self.remote = remote = RemoteTask(home, local, site, blobs, self.clock)
+            remote.start()
+            self.update, self.device = remote.update, remote.device
+        log.info("the task trains on %s", self.device)
+        threadpool_limits(site.threads)
         self._thread = ThreadPoolExecutor(1, "dflc-task")
         self.busy = False
 
     async def call(self, work: Callable[[], T]) -> T:
-        running = asyncio.get_running_loop().run_in_executor(self._thread, self._marked, work)
-        try:
-            async with asyncio.timeout(self._limit) as timeout:
-                return await running
-        except TimeoutError:
-            if timeout.expired():
-                raise DflcError(f"it ran past `train_limit` ({self._limit:g} s)") from None
-            raise
+        return await asyncio.get_running_loop().run_in_executor(self._thread, self._marked, work)
+
+    def close(self) -> None:
+        if self.remote:
+            self.remote.close()
 
     def _marked(self, work: Callable[[], T]) -> T:
         self.busy = True
         try:
             return work()
-        except (SystemExit, StopIteration) as error:  # asyncio would exit on one, hang on the other
-            raise RuntimeError(repr(error)).with_traceback(error.__traceback__) from None
         finally:
             self.busy = False
 
 
 def site_of(home: Home, local: Local) -> Site:
     """The members on one machine share its cores and take its GPUs in turn."""
+    if local.processes > 1 and local.task in catalogue.TASKS:
+        raise UsageError(
+            f"processes is {local.processes}, and the {local.task} task trains in one process; "
+            "set it to 1, or run a task of your own"
+        )
     agreed, me = home.genesis.settings, home.index
     here = neighbours(local, me)
     return Site(
@@ -64,7 +82,8 @@ def site_of(home: Home, local: Local) -> Site:
         device=local.device,
         seed=agreed.seed,
         options=agreed.task | task_options(local.task, "site", local.site),
-        threads=local.threads or max(cores() // len(here), 1),
+        threads=local.threads or max(cores() // (len(here) * local.processes), 1),
         seat=here.index(me),
         train_seed=local.train_seed,
+        processes=local.processes,
     )

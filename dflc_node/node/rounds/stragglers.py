@@ -34,7 +34,8 @@ class StragglerPolicy:
 
     @property
     def deadline(self) -> float:
-        return self._deadlines.deadline(self.stepping + self.delivering + self._caution)
+        """When training must have ended. The task stops a step ahead of it."""
+        return self._deadlines.deadline(self.delivering + self._caution)
 
     @property
     def too_slow_to_evaluate(self) -> bool:

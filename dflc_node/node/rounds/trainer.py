@@ -2,32 +2,43 @@
 
 import asyncio
 import logging
+import math
 from dataclasses import dataclass
 from functools import partial
 from time import monotonic
 
-import numpy as np
-
 from dflc_node.consensus.step import Committed, Decided
-from dflc_node.errors import DflcError, DiskError
+from dflc_node.errors import DflcError
 from dflc_node.ledger.genesis import Genesis
 from dflc_node.ledger.payload import Payloads
 from dflc_node.ledger.state import Snapshot
 from dflc_node.network.waits import at_most
 from dflc_node.node.driver.driver import Driver
-from dflc_node.node.events import Advanced, Evaluated, Events, TaskReady, Trained, TrainingFailed
+from dflc_node.node.events import (
+    Advanced,
+    Evaluated,
+    Events,
+    Settled,
+    TaskReady,
+    Trained,
+    TrainingFailed,
+)
 from dflc_node.node.hooks import FaultHooks
 from dflc_node.node.progress import MAX_FAILURES
 from dflc_node.node.rounds.deadlines import Deadlines
+from dflc_node.node.rounds.proposal import Outcome, Proposer, make_proposal
 from dflc_node.node.rounds.runner import TaskRunner
+from dflc_node.node.rounds.stalls import Pace
 from dflc_node.node.rounds.stragglers import StragglerPolicy
-from dflc_node.tasks.measuring import as_metrics
-from dflc_node.tasks.own import own_traceback, summary
-from dflc_node.tasks.task import Turn
+from dflc_node.tasks.own import TaskError
+from dflc_node.tasks.process.group import TaskLostError
 from dflc_node.wire.blobs import Blob, MakeBlob
 from dflc_node.wire.messages import Proof
 
 log = logging.getLogger(__name__)
+
+_LOOK = 1.0  # seconds between looks at whether an idle task is still alive
+_PARTING = 10.0  # seconds, beyond two agreed delays, for old work to end after the last round
 
 
 @dataclass
@@ -38,9 +49,7 @@ class _Attempt:
     began: float
     evaluate: bool  # the model that it starts from
     training: float = 0.0  # seconds
-    asked_at: float = 0.0  # when the task last asked whether its turn had expired
     encoding: float = 0.0  # seconds
-    cut: bool = False
     abandoned: bool = False
 
     @property
@@ -66,35 +75,71 @@ class Trainer:
         self._hooks = hooks
         self._deadlines = deadlines
         self._publish = events.publish
-        self._make_blob = make_blob
-        self._layout, self._payloads = genesis.layout, Payloads(genesis)
+        self._payloads = Payloads(genesis)
         self._idle_pause = genesis.settings.grace.floor
-        self._update = np.empty(self._layout.nbytes, np.uint8).data
-        self._attempt: _Attempt | None = None
+        self._attempt: _Attempt | None = None  # the newest
+        self._working: _Attempt | None = None  # the one that the task is on
+        self._finishing = False
         self._renewed, self._measured = asyncio.Event(), asyncio.Event()
         self._measured.set()
         self._failures = 0
         self._unmeasured = ""  # why evaluation last failed
         self._stragglers = StragglerPolicy(deadlines)
+        self._proposer = Proposer(
+            self._payloads, make_blob, hooks, runner.update, lambda: self._stragglers.estimate_ms
+        )
         self._proposed_at: float | None = None
+        if runner.remote:
+            runner.remote.stalls.pace = self._pace
+        events.on(Settled, lambda _: self._set_deadline())
         events.on(Advanced, self._begin)
         events.on(Decided, self._on_decided)
         events.on(Committed, self._on_committed)
 
     async def run(self) -> None:
-        self._publish(TaskReady(self._runner.task.device))
+        self._publish(TaskReady(self._runner.device))
         try:
             while True:
-                await self._renewed.wait()
-                self._renewed.clear()
+                await self._next_attempt()
                 assert self._attempt is not None
+                self._working = self._attempt
                 await self._take_turn(self._attempt)
+                self._working = None
         finally:
             self._abandon()
 
     async def evaluated(self) -> None:
-        """Wait until the newest model has been measured, if it is going to be."""
-        await self._measured.wait()
+        """Wait until the last model has been measured, unless the task is stuck in older work."""
+        self._finishing = True
+        await at_most(_PARTING + 2 * self._pace().delay, self._measured.wait())
+        if self._working is self._attempt:  # a hang here ends as any other does
+            await self._measured.wait()
+        elif not self._measured.is_set():
+            log.warning("the task is still busy, so the last model is left without an evaluation")
+
+    async def _next_attempt(self) -> None:
+        """Meanwhile, start a lost task again, so that it is ready and can answer /v1/decide."""
+        remote = self._runner.remote
+        while remote and not self._renewed.is_set():
+            await at_most(_LOOK, self._renewed.wait())
+            if remote.is_down and not (self._renewed.is_set() or self._finishing):
+                try:
+                    await self._runner.call(remote.start)
+                except TaskError as error:
+                    self._on_failure(error, "the task failed between rounds")
+        await self._renewed.wait()
+        self._renewed.clear()
+
+    def _pace(self) -> Pace:
+        """The task's thread calls this too."""
+        newest, working = self._attempt, self._working
+        delay = newest.snapshot.state.delay / 1000 if newest else 0
+        return Pace(delay, overtaken=self._finishing or bool(working and working.abandoned))
+
+    def _set_deadline(self) -> None:
+        if attempt := self._working:
+            deadline = -math.inf if attempt.abandoned else self._stragglers.deadline
+            self._runner.clock.set_deadline(deadline)
 
     def _begin(self, event: Advanced) -> None:
         """Turn to the round after this state."""
@@ -117,6 +162,7 @@ class Trainer:
         """The round is decided, so what is under way can no longer count."""
         if self._attempt:
             self._attempt.abandoned = True
+            self._set_deadline()
 
     def _on_committed(self, event: Committed) -> None:
         """This node's proposal has reached a quorum."""
@@ -126,22 +172,23 @@ class Trainer:
             self._stragglers.delivering = attempt.encoding + monotonic() - proposed_at
 
     async def _take_turn(self, attempt: _Attempt) -> None:
-        replica, payload = self._replica, None
-        try:
-            await self._load_and_evaluate(attempt)
-            sits_out = self._stragglers.too_late_to_train and self._me not in replica.awaited()
-            if attempt.abandoned or sits_out or not replica.wants_proposal():
-                return
-            payload = await self._runner.call(partial(self._train, attempt, replica.accusations()))
+        replica, failure = self._replica, await self._load_and_evaluate(attempt)
+        sits_out = self._stragglers.too_late_to_train and self._me not in replica.awaited()
+        if attempt.abandoned or sits_out or not replica.wants_proposal():
+            if failure:
+                self._on_failure(failure, "the task failed between rounds")
+            return
+        self._set_deadline()
+        work = partial(self._make_proposal, attempt, replica.accusations(), failure)
+        payload, failure, attempt.encoding = await self._runner.call(work)
+        if failure:
+            what = (
+                f"training for round {attempt.round} failed, so this node proposes an empty update"
+            )
+            self._on_failure(failure, what)
+        else:
             self._failures = 0
             self._publish(Trained(attempt.round, attempt.training))
-        except DiskError:
-            raise
-        except Exception as error:
-            self._on_failure(attempt, error)
-        if payload is None:
-            empty = self._payloads.trailer(self._stragglers.estimate_ms, replica.accusations())
-            payload = self._make_blob([empty])
         if (
             early := self._propose_at(attempt, payload) - monotonic()
         ) > 0 and not attempt.abandoned:
@@ -156,73 +203,60 @@ class Trainer:
         idle = parent.round and not any(parent.weights) and not self._payloads.holds_update(payload)
         return max(self._deadlines.propose_at, attempt.began + self._idle_pause if idle else 0)
 
-    async def _load_and_evaluate(self, attempt: _Attempt) -> None:
+    async def _load_and_evaluate(self, attempt: _Attempt) -> TaskError | None:
         hurried = self._stragglers.too_slow_to_evaluate and self._replica.wants_proposal()
         measured, evaluate = None, attempt.evaluate and not hurried
         try:
             measured = await self._runner.call(partial(self._load, attempt, evaluate=evaluate))
+        except TaskError as error:
+            return error
         finally:
             self._publish(Evaluated(attempt.round - 1, measured))
             if attempt is self._attempt or not (self._attempt and self._attempt.evaluate):
                 self._measured.set()
+        return None
 
-    def _on_failure(self, attempt: _Attempt, error: Exception) -> None:
+    def _on_failure(self, error: TaskError, what: str) -> None:
         self._failures += 1
-        cause = str(error) if isinstance(error, DflcError) else summary(error)
-        self._publish(TrainingFailed(attempt.round, cause))
-        first = self._failures == 1 and not isinstance(error, DflcError)
-        log.error(
-            "training for round %d failed, so this node proposes an empty update: %s%s",
-            attempt.round,
-            cause,
-            f"\n{own_traceback(error)}" if first else "",
-        )
+        attempt = self._working or self._attempt
+        self._publish(TrainingFailed(attempt.round if attempt else 0, str(error)))
+        first = self._failures == 1 and error.traceback
+        log.error("%s: %s%s", what, error, f"\n{error.traceback}" if first else "")
         if self._failures >= MAX_FAILURES:
-            raise DflcError(f"training failed in {MAX_FAILURES} rounds running: {cause}") from error
+            raise DflcError(f"training failed in {MAX_FAILURES} rounds running: {error}")
 
     # These run in the task's thread.
 
     def _load(self, attempt: _Attempt, *, evaluate: bool) -> dict[str, float] | None:
-        self._runner.task.load(self._layout.named(attempt.snapshot.model))
+        snapshot = attempt.snapshot
+        self._runner.task.load(snapshot.blobs[snapshot.state.model])
         if not evaluate:
             return None
         started = monotonic()
         try:
-            return as_metrics(self._runner.task.evaluate())
-        except Exception as error:
-            if (cause := summary(error)) != self._unmeasured:
-                log.error("evaluating failed: %s\n%s", cause, own_traceback(error))
-            self._unmeasured = cause
+            return self._runner.task.evaluate()
+        except TaskLostError:
+            raise
+        except TaskError as error:
+            if str(error) != self._unmeasured:
+                log.error("evaluating failed: %s", f"{error}\n{error.traceback}".rstrip())
+            self._unmeasured = str(error)
             return None
         finally:
             self._stragglers.evaluating = monotonic() - started
 
-    def _train(self, attempt: _Attempt, proofs: tuple[Proof, ...]) -> Blob:
-        started = attempt.asked_at = monotonic()
-        update = self._layout.named(self._update)
-        show = partial(self._hooks.examples, attempt.round)
-        expired, entropy = partial(self._expired, attempt), self._runner.site.entropy(attempt.round)
-        self._runner.task.train(Turn(attempt.round, expired, show, entropy), update)
-        self._hooks.update(
-            attempt.round, *map(self._layout.flat, (attempt.snapshot.model, self._update))
-        )
+    def _make_proposal(
+        self, attempt: _Attempt, proofs: tuple[Proof, ...], failed_to_load: TaskError | None
+    ) -> Outcome:
+        def train() -> None:
+            if failed_to_load:
+                raise failed_to_load
+            clock, started = self._runner.clock, monotonic()
+            clock.reset()
+            self._runner.task.train(attempt.round, self._hooks.taints(attempt.round))
+            trained = monotonic()
+            attempt.training, self._stragglers.stepping = trained - started, clock.step
+            self._stragglers.trained(trained - attempt.began, cut=clock.cut)
 
-        trained = monotonic()
-        attempt.training = trained - started
-        self._stragglers.trained(trained - attempt.began, cut=attempt.cut)
-
-        payloads = self._payloads
-        pieces = payloads.write(
-            self._update, attempt.snapshot.model, self._stragglers.estimate_ms, proofs
-        )
-        payload = self._make_blob(pieces)
-        if payloads.check(payload):
-            raise DflcError("a buffer of the model holds NaN")
-        attempt.encoding = monotonic() - trained
-        return self._hooks.payload(attempt.snapshot.state, payload)
-
-    def _expired(self, attempt: _Attempt) -> bool:
-        now = monotonic()
-        self._stragglers.stepping, attempt.asked_at = now - attempt.asked_at, now
-        attempt.cut = attempt.cut or attempt.abandoned or now >= self._stragglers.deadline
-        return attempt.cut
+        snapshot = attempt.snapshot
+        return make_proposal(self._proposer, snapshot.state, snapshot.model, proofs, train)

@@ -9,14 +9,18 @@ from prometheus_client import CollectorRegistry
 from dflc_node.errors import UsageError
 from dflc_node.home.home import Home
 from dflc_node.home.status import describe
+from dflc_node.node.rounds.remote import RemoteTask
 from dflc_node.node.status import NodeStatus
 from dflc_node.node.telemetry.http import Services
-from dflc_node.tasks.task import Task
 
 
 class Handlers:
     def __init__(
-        self, home: Home, status: Callable[[], NodeStatus], registry: CollectorRegistry, task: Task
+        self,
+        home: Home,
+        status: Callable[[], NodeStatus],
+        registry: CollectorRegistry,
+        task: RemoteTask | None,
     ) -> None:
         self._home = home
         self._status = status
@@ -24,7 +28,7 @@ class Handlers:
         self._task = task
 
     def services(self) -> Services:
-        decide = self._decide if self._task.decide else None
+        decide = self._decide if self._task and self._task.decides else None
         return Services(self._registry, lambda: self._status().unready, self._describe, decide)
 
     def _describe(self) -> dict[str, Any]:
@@ -43,14 +47,13 @@ class Handlers:
 
     def _decide(self) -> Callable[[bytes], dict[str, Any]]:
         """What answers a request from the model that is final now. That runs in a thread."""
-        now, decide = self._status(), self._task.decide
+        now, task = self._status(), self._task
         if now.damage or not (final := now.checkpoint):
             raise UsageError("this node has lost its model, and is fetching it; try again later")
 
         def answer(body: bytes) -> dict[str, Any]:
-            assert decide is not None
-            weights = self._home.genesis.layout.named(final.model)
-            found = decide(body, final.state.model, weights)
+            assert task is not None
+            found = task.decide(body, final.blobs[final.state.model])
             return found | {"round": final.state.round, "model": final.state.model.hex()}
 
         return answer

@@ -1,5 +1,6 @@
 """What a node tells Prometheus."""
 
+import os
 import threading
 import time
 from collections import defaultdict
@@ -22,8 +23,10 @@ from dflc_node.node.events import (
     TaskReady,
     TrainingFailed,
 )
+from dflc_node.node.rounds.remote import RemoteTask
 from dflc_node.node.status import NodeStatus
 from dflc_node.node.telemetry.phases import on_phase
+from dflc_node.tasks.process.group import Usage
 
 _THREADS = {
     "MainThread": "consensus",
@@ -37,8 +40,16 @@ _PHASE_BUCKETS = (0.003, 0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100, 300, 1000)
 
 
 class Metrics(Collector):
-    def __init__(self, status: Callable[[], NodeStatus], aggregation: str, events: Events) -> None:
+    def __init__(
+        self,
+        status: Callable[[], NodeStatus],
+        aggregation: str,
+        events: Events,
+        remote: RemoteTask | None,
+    ) -> None:
         self._status = status
+        self._remote = remote
+        self._remote_cpu = 0.0
         self._cpu = defaultdict[str, float](float)
         self._task: dict[str, float] = {}
         self.registry = registry = CollectorRegistry()
@@ -71,7 +82,7 @@ class Metrics(Collector):
         built["aggregation"] = aggregation
         Gauge("dflc_build_info", "Always 1.", built, registry=registry).labels(**built).set(1)
         device = Gauge("dflc_device_info", "Always 1.", ["device"], registry=registry)
-        ProcessCollector(namespace="dflc", registry=registry)
+        self._process = ProcessCollector(namespace="dflc", registry=None)
         registry.register(self)
 
         events.on(Faulted, lambda event: faults.labels(event.peer, event.fault.value).inc())
@@ -138,16 +149,38 @@ class Metrics(Collector):
             ("written_bytes", "Bytes written to the home, logs aside."),
         ):
             yield CounterMetricFamily(f"dflc_{name}", text, now.counts[name])
+        task = self._task_usage()
+        yield from _with_task(self._process.collect(), task)
         cpu = CounterMetricFamily("dflc_cpu_seconds", "CPU time by phase.", labels=["phase"])
-        for phase, seconds in _cpu_by_phase(now.cpu_on_loop).items():
+        for phase, seconds in _cpu_by_phase(now.cpu_on_loop, task.cpu).items():
             # The clocks are read one after another, and a counter must never fall.
             self._cpu[phase] = max(self._cpu[phase], seconds)
             cpu.add_metric([phase], self._cpu[phase])
         yield cpu
 
+    def _task_usage(self) -> Usage:
+        """Its CPU time includes the processes that have ended, and so never falls."""
+        if not self._remote:
+            return Usage()
+        ended, alive = os.times(), self._remote.usage()
+        cpu = ended.children_user + ended.children_system + alive.cpu
+        self._remote_cpu = max(self._remote_cpu, cpu)
+        return alive._replace(cpu=self._remote_cpu)
 
-def _cpu_by_phase(on_loop: dict[str, float]) -> dict[str, float]:
-    """By the names of this package's threads. Those of libraries, such as torch's, are training."""
+
+def _with_task(families: Iterable[Metric], task: Usage) -> Iterator[Metric]:
+    """The usual process metrics, with the task's processes counted in CPU time and memory."""
+    shares = {
+        "dflc_process_cpu_seconds_total": task.cpu,
+        "dflc_process_resident_memory_bytes": task.resident,
+    }
+    for family in families:
+        family.samples = [s._replace(value=s.value + shares.get(s.name, 0)) for s in family.samples]
+        yield family
+
+
+def _cpu_by_phase(on_loop: dict[str, float], task: float) -> dict[str, float]:
+    """By the names of this package's threads. The rest, and the task's processes, is training."""
     found = dict.fromkeys(_THREADS.values(), 0.0)
     for thread in threading.enumerate():
         if (phase := _THREADS.get(thread.name.partition("_")[0])) and thread.ident:
@@ -155,7 +188,7 @@ def _cpu_by_phase(on_loop: dict[str, float]) -> dict[str, float]:
     for lane, seconds in on_loop.items():
         found[_THREADS[f"dflc-{lane}"]] += seconds
         found["consensus"] -= seconds
-    return {"train": time.process_time() - sum(found.values()), **found}
+    return {"train": task + time.process_time() - sum(found.values()), **found}
 
 
 def _labelled(name: str, text: str, by: str, rows: Iterable[tuple[object, float]]) -> Metric:
