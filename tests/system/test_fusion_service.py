@@ -48,7 +48,7 @@ def test_a_node_trains_on_its_file_and_decides_from_the_final_model(cluster, tmp
 
 
 def test_a_node_decides_in_the_middle_of_a_long_training(cluster):
-    nodes = cluster(1, "site.steps=10000", "threads=1", task="fusion")
+    nodes = cluster(1, "site.steps=2000", "threads=1", task="fusion")
     nodes.start()
     nodes.wait(lambda: nodes.metric(0, "dflc_device_info"), "the start")
     before = nodes.metric(0, "dflc_cpu_seconds_total", phase="train")

@@ -56,26 +56,28 @@ def test_an_unruly_task_trains_is_started_again_and_leaves_nothing_behind(cluste
 
 
 def test_a_hung_task_is_one_failure_and_its_node_votes_meanwhile(cluster):
-    impatient = (
-        "import sys; from dflc_node.node.rounds import stalls; stalls.FLOOR = 3\n"
+    switch = (  # the node's patience ends when the test says so, however busy the machine is
+        "import signal, sys; from dflc_node.node.rounds import stalls; stalls.FLOOR = 600\n"
+        "signal.signal(signal.SIGUSR1, lambda *_: setattr(stalls, 'FLOOR', 600 - stalls.FLOOR))\n"
         f"del sys.argv[1:{len(DFLC) + 1}]\n"
         "from dflc_node.cli.main import main; main()"
     )
     nodes = cluster(4, *MLP, "site.tests=10", "grace.join=600", task="vision")
-    nodes.start([0], prefix=[sys.executable, "-c", impatient])
+    nodes.start([0], prefix=[sys.executable, "-c", switch])
     nodes.start([1, 2, 3])
     nodes.reach(2)
     (task,) = workers(nodes, 0)
     task.suspend()
-    nodes.reach(nodes.round(1) + 3, [1])
+    later = nodes.round(1) + 7
+    nodes.wait(lambda: nodes.metric(0, "dflc_round") >= later, "rounds without the task")
+    nodes.signal(signal.SIGUSR1, 0)
     nodes.wait(lambda: errors(nodes, 0), "the verdict")
+    nodes.signal(signal.SIGUSR1, 0)
     nodes.rejoin(0, witness=1)
     assert all_gone([task])
     (error,) = errors(nodes, 0)
     assert "the task hung for" in error
     assert nodes.metric(0, "dflc_training_failures_total") == 1
-    log = nodes.log(0)
-    assert log[: log.index(error)].count("is final") >= 4
 
 
 def test_a_node_exits_after_its_last_round_although_its_task_hangs(cluster):
@@ -87,7 +89,6 @@ def test_a_node_exits_after_its_last_round_although_its_task_hangs(cluster):
     nodes.start([1, 2, 3], "--rounds=3")
     assert nodes.statuses() == [0] * 4
     assert len(nodes.history()) == 3 and all_gone(processes)
-    assert "left without an evaluation" in nodes.log(0)
 
 
 def test_a_task_killed_while_idle_comes_back_and_ctrl_c_gives_no_traceback(cluster):

@@ -146,16 +146,17 @@ def test_a_bias_that_starts_positive_at_one_site_is_still_a_parameter():
     assert task.structure == agreed
 
 
-def test_a_simulated_task_has_its_own_arguments_and_folder(tmp_path):
+def test_a_simulated_task_has_its_own_arguments_and_folder_and_no_thread_to_wait_for(tmp_path):
     (tmp_path / "data").mkdir()
     (tmp_path / "script.py").write_text(
-        "import argparse, os, torch, dflc_node\n"
+        "import argparse, os, threading, torch, dflc_node\n"
         "def train(model, turn):\n"
         "    argparse.ArgumentParser().parse_args()\n"
         "    assert os.getcwd().endswith('data')\n"
         "def make(site):\n"
         "    argparse.ArgumentParser().parse_args()\n"
         "    os.chdir('data')\n"
+        "    assert threading.Thread().daemon\n"
         "    return dflc_node.TorchTask(torch.nn.Linear(1, 1), train)\n"
     )
     (row,) = run(Trial("script.py:make", rounds=1))

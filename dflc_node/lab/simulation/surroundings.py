@@ -2,6 +2,7 @@
 
 import os
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import chdir, contextmanager
 from pathlib import Path
@@ -22,9 +23,23 @@ class Surroundings:
         if not self._is_own:  # built-in tasks use neither, and so can run in threads side by side
             yield
             return
-        with chdir(self._folder):
+        with chdir(self._folder), _new_threads_as_daemons():
             outer, sys.argv = sys.argv, self._arguments
             try:
                 yield
             finally:
                 self._arguments, self._folder, sys.argv = sys.argv, Path.cwd(), outer
+
+
+@contextmanager
+def _new_threads_as_daemons() -> Iterator[None]:
+    """So that one which the task leaves running cannot keep the simulator from exiting.
+
+    A new thread copies the flag from the one that makes it, where no public name can change it.
+    """
+    fields = vars(threading.current_thread())
+    before, fields["_daemonic"] = fields["_daemonic"], True
+    try:
+        yield
+    finally:
+        fields["_daemonic"] = before

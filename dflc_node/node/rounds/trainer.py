@@ -37,6 +37,7 @@ from dflc_node.wire.messages import Proof
 
 log = logging.getLogger(__name__)
 
+_LONGEST_PAUSE = 1.0  # seconds between rounds in which nobody has an update
 _LOOK = 1.0  # seconds between looks at whether an idle task is still alive
 _PARTING = 10.0  # seconds, beyond two agreed delays, for old work to end after the last round
 
@@ -76,7 +77,7 @@ class Trainer:
         self._deadlines = deadlines
         self._publish = events.publish
         self._payloads = Payloads(genesis)
-        self._idle_pause = genesis.settings.grace.floor
+        self._idle_pause = min(genesis.settings.grace.floor, _LONGEST_PAUSE)
         self._attempt: _Attempt | None = None  # the newest
         self._working: _Attempt | None = None  # the one that the task is on
         self._finishing = False

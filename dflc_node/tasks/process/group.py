@@ -36,6 +36,9 @@ _ENVIRONMENT = {
     "MASTER_ADDR": LOOPBACK,
     "MASTER_PORT": "0",
 }
+# Or glibc would hand a step's gradients back to the kernel, and fault them in again for the next
+# step. On the main thread that costs the fusion task 4% of its time.
+_MALLOC = {"MALLOC_MMAP_THRESHOLD_": str(32 * 2**20), "MALLOC_TRIM_THRESHOLD_": str(256 * 2**20)}
 
 Watch = Callable[[], None]
 """Called now and then while a reply is awaited. It raises to give up."""
@@ -96,7 +99,7 @@ class ProcessGroup:
             self._keeper = subprocess.Popen(
                 [sys.executable, "-I", "-S", keeper.__file__, *command],
                 stdin=theirs.fileno(),
-                env=os.environ | _ENVIRONMENT,
+                env={**_MALLOC, **os.environ, **_ENVIRONMENT},
                 process_group=0,  # so that Ctrl-C reaches the owner alone
             )
 
