@@ -71,7 +71,8 @@ class Stalls:
         usual = max(delay, self._longest.get(call, 0))
         if silence > max(FLOOR, FACTOR * usual) * BACKOFF ** self._hangs[call]:
             self._hangs[call] += 1
+            hint = "; if it is only slow, set `train_limit` to the time that it may take"
             raise TaskLostError(
-                f"the task hung for {silence:.0f} s while {call}, and was killed; if it is only "
-                "slow, set `train_limit` to the time that it may take"
+                f"the task hung for {silence:.0f} s while {call}, and was killed"
+                + ("" if call == "building" else hint)
             )
