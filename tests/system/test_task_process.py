@@ -106,8 +106,9 @@ def test_a_task_killed_while_idle_comes_back_and_ctrl_c_gives_no_traceback(clust
 
 
 def test_a_slow_task_in_its_own_process_stops_at_the_deadline(cluster):
-    nodes = cluster(4, "grace.floor=2", "grace.join=600")
-    nodes.start([0, 1, 2], "--rounds=3")
-    nodes.start([3], "--rounds=3", APART, "--set=site.seconds=3000")
+    nodes = cluster(4, "grace.floor=15", "grace.join=600")
+    nodes.start([3], "--rounds=1", APART, "--set=site.seconds=3000")
+    nodes.wait(lambda: nodes.metric(3, "dflc_device_info"), "the task")
+    nodes.start([0, 1, 2], "--rounds=1", "--set=site.seconds=1")  # so the deadline comes later
     assert nodes.statuses() == [0] * 4
-    assert any(line["weights"][3] for line in nodes.history())
+    assert nodes.history()[0]["weights"][3]
