@@ -59,6 +59,8 @@ def main() -> NoReturn:
             sys.exit(error.exit_code)
         _fail(f"{message.rstrip('.')}; see --help", error.exit_code)
     except DflcError as error:
+        for note in getattr(error, "__notes__", ()):  # the traceback of a task's own code
+            print(note, file=sys.stderr)
         _fail(error, error.exit_status)
     except BrokenPipeError:  # as from `| head`
         os._exit(128 + signal.SIGPIPE)

@@ -14,6 +14,7 @@ from dflc_node.aggregation.reasons import explain
 from dflc_node.cluster.node_process import NodeProcess
 from dflc_node.cluster.records import Record
 from dflc_node.cluster.supervisor import Alarm, News, Supervisor
+from dflc_node.errors import DflcError
 
 _REFRESH = 0.1  # seconds
 
@@ -40,6 +41,9 @@ class View:
                         drawn = monotonic()
                     if self._signal:
                         supervisor.stop()
+        except DflcError as error:
+            error.__notes__ = []  # a task's traceback, which an alarm has shown
+            raise
         finally:
             if any(node.last for node in supervisor.nodes):
                 console.print(self._table(), soft_wrap=False)

@@ -23,7 +23,7 @@ import cloudpickle
 from dflc_node.cluster.node_process import start_python
 from dflc_node.errors import DflcError
 from dflc_node.node.supervision import wait_until_orphaned
-from dflc_node.tasks.own import own_traceback, summary
+from dflc_node.tasks.own import summary
 
 R = TypeVar("R")
 
@@ -108,13 +108,7 @@ def serve() -> None:
 def _answer(request: bytes) -> object:
     try:
         return pickle.loads(request)()
-    except DflcError as error:
-        # Pickling drops the exception that led to this one, which is usually the task's own.
-        cause = error.__context__
-        if type(error) is DflcError and cause and not isinstance(cause, DflcError):
-            error.add_note(own_traceback(cause))
-        return error
-    except OSError as error:
+    except (DflcError, OSError) as error:
         return error
     except Exception as error:  # the caller may be unable to unpickle its class
         failure = DflcError(summary(error))

@@ -30,7 +30,7 @@ def status(home: Home) -> dict[str, Any]:
         final,
         certificate,
         recovering=standing.doubted or standing.observing > final.round,
-        frozen=(pid and health.waiting) or (why_idle(final, idle) if idle else None),
+        frozen=why_idle(final, idle) if idle else (pid and health.waiting) or None,
         failing=health.failing,
         damage=damage,
     )

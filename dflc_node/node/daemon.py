@@ -254,15 +254,16 @@ class Node:
         self.events.publish(Finished())
         if self._last_round <= self._genesis.state.round:  # peers have it from their genesis
             return
-        statuses, finals = self._replica.recovery.statuses, self._replica.finals
-        await until(  # a peer that is in no round is still starting, and may need this one
-            lambda: all(
-                finals.get(p, 0) >= self._last_round and statuses[p].round for p in self._peers
-            ),
-            self._local.linger + 2 * self._deadlines.delay,
-        )
-        await until(lambda: self._driver.outbox.idle, _SURE)
+        linger = self._local.linger + 2 * self._deadlines.delay
+        await until(lambda: not any(map(self._is_needed_by, self._peers)), linger)
+        await until(lambda: self._driver.outbox.idle and not self._replica.step, _SURE)
         await self.mesh.finish()
+
+    def _is_needed_by(self, peer: int) -> bool:
+        """A peer that is in no round is still starting, and may have a checkpoint to mend."""
+        if self._replica.finals.get(peer, 0) < self._last_round:
+            return True
+        return peer in self.mesh.sessions and not self._replica.recovery.statuses[peer].round
 
     def _finishing(self) -> bool:
         return self._driver.aggregating or bool(self._links.receiving)

@@ -52,7 +52,7 @@ class NodeStatus:
             return "it is recovering, and does not vote yet"
         if self.behind > 2:
             return f"it is catching up to round {self.round - 1 + self.behind}"
-        return self.starved or self.frozen
+        return self.frozen or self.starved
 
 
 def waiting_for(replica: Replica, quorums: Quorums) -> str:

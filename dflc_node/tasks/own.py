@@ -1,7 +1,5 @@
 """Building a user's own task, and showing the user what went wrong in their code."""
 
-import logging
-import sys
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,8 +9,6 @@ from dflc_node.errors import DflcError, UsageError
 from dflc_node.tasks.measuring import as_text
 from dflc_node.tasks.sources import Source
 from dflc_node.tasks.task import Site, Task
-
-log = logging.getLogger(__name__)
 
 _PACKAGE = str(Path(__file__).parent.parent)
 
@@ -24,6 +20,7 @@ class TaskError(DflcError):
         super().__init__(cause)
         self.traceback = traceback  # of the user's code
         self.exit_status = exit_status
+        self.__notes__ = [traceback] if traceback else []  # for whoever reports the error
 
 
 @contextmanager
@@ -74,8 +71,8 @@ def _call_factory(source: Source, site: Site) -> Task:
     except DflcError:
         raise
     except (Exception, SystemExit) as error:
-        log.error("%s", own_traceback(error))
-        raise DflcError(f"building the task failed: {summary(error)}") from None
+        cause = f"building the task failed: {summary(error)}"
+        raise TaskError(cause, as_text(own_traceback(error))) from None
 
 
 def summary(error: BaseException) -> str:

@@ -71,10 +71,10 @@ def test_a_sweep_that_trained_nothing_fails(trial, step, rule):
         watch([trial(step, rule=rule)], 1, None)
 
 
-def test_a_task_that_keeps_raising_ends_the_run_with_its_traceback(trial, capsys):
-    with pytest.raises(DflcError, match="5 rounds running: ZeroDivisionError"):
+def test_a_task_that_keeps_raising_ends_the_run_with_its_traceback(trial):
+    with pytest.raises(DflcError, match="5 rounds running: ZeroDivisionError") as raised:
         run(trial("1 / 0", rounds=9))
-    assert "task.py" in capsys.readouterr().err
+    assert "task.py" in raised.value.__notes__[0]
 
 
 def test_huge_metrics_have_a_mean(trial, capsys):

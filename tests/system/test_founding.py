@@ -69,7 +69,11 @@ def test_no_spare_copy_of_the_model_is_left(tmp_path, monkeypatch, make, expecte
     [(["init"], signal.SIGTERM), (["ceremony", "plan"], signal.SIGHUP), (["init"], signal.SIGKILL)],
 )
 def test_a_stopped_command_can_be_run_again(tmp_path, command, number):
-    (tmp_path / "stop.py").write_text(f"import signal; signal.raise_signal({number:d})")
+    """The task signals the command, which is the parent of its keeper."""
+    (tmp_path / "stop.py").write_text(
+        f"import psutil, signal\npsutil.Process().parents()[1].send_signal({number:d})\n"
+        "signal.pause()"
+    )
     result = dflc(*command, "new", "--nodes=1", "--task=stop.py:make", cwd=tmp_path)
     if number != signal.SIGKILL:
         assert (result.returncode, result.stderr) == (128 + number, "")

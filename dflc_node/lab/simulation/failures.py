@@ -1,6 +1,5 @@
 """Counting the updates of a run that could not be sent, so that no result hides them."""
 
-import sys
 from collections import Counter
 
 from dflc_node.errors import DflcError
@@ -28,7 +27,5 @@ class Failures:
 
 
 def fatal(what: str, error: TaskError) -> DflcError:
-    """Show the user's own traceback, and return the line that ends the command."""
-    if error.traceback:
-        print(error.traceback, file=sys.stderr)
-    return DflcError(f"{what}: {error}")
+    """The error that ends the command, with the user's own traceback."""
+    return TaskError(f"{what}: {error}", error.traceback)

@@ -39,7 +39,7 @@ class Handlers:
             now.final,
             now.certificate,
             recovering=now.recovering,
-            frozen=now.starved or now.frozen,
+            frozen=now.frozen or now.starved,
             failing=now.failing,
             damage=now.damage,
         )

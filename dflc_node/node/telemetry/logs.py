@@ -34,6 +34,8 @@ def start_logging(local: Local, node: int) -> None:
 
 def log_failure(local: Local, error: DflcError) -> int:
     """Write the line that ends a node, and return its exit status."""
+    for note in getattr(error, "__notes__", ()):  # the traceback of a task's own code
+        logging.getLogger(__name__).error("%s", note)
     supervision.tell("failed", str(error))
     if local.log_format == "json":
         logging.getLogger(__name__).critical("%s", error)
