@@ -136,10 +136,10 @@ class Layout:
 
 def views(tensors: tuple[Tensor, ...], data: memoryview) -> dict[str, Array]:
     """The tensors that lie end to end at the start of `data`."""
-    arrays, offset = {}, 0
+    arrays, offset = dict[str, Array](), 0
     for name, dtype, shape in tensors:
-        arrays[name] = np.frombuffer(data, dtype_named(dtype), prod(shape), offset).reshape(shape)
-        offset += arrays[name].nbytes
+        array = arrays[name] = np.ndarray(shape, dtype_named(dtype), data, offset)
+        offset += array.nbytes
     return arrays
 
 

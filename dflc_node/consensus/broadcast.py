@@ -158,7 +158,8 @@ class Broadcast(ABC):
         """Check a header's signature, and keep it as evidence."""
         if header == self._header:
             return True
-        if not self._context.membership.valid_header(header):
+        own = senders == {self._context.me}  # this node has signed or checked what it says
+        if not own and not self._context.membership.valid_header(header):
             self._context.blame_all(senders, Fault.BAD_SIGNATURE)
             return False
         evidence, signer = self._context.identity.evidence, self._proposer

@@ -6,6 +6,7 @@ length in 4 bytes. An empty update is the last two alone.
 
 from collections.abc import Iterator
 from typing import Annotated, NamedTuple
+from weakref import WeakKeyDictionary
 
 import msgspec
 import numpy as np
@@ -56,6 +57,8 @@ class Payloads:
             32 + genesis.membership.quorums.faulty * _PROOF_BYTES + 5 * len(layout.buffers)
         )
         self.limit = self.codec.nbytes + layout.buffer_bytes + self._trailer_limit + 4
+        # A payload is checked, aggregated, and then read again as its sender's last update.
+        self._parsed = WeakKeyDictionary[Blob, Payload]()
 
     def write(
         self, update: memoryview, model: memoryview, delay: int, proofs: tuple[Proof, ...]
@@ -87,7 +90,7 @@ class Payloads:
 
     def read(self, blob: Blob) -> Payload:
         """Split a payload that has passed the check."""
-        payload = self._parse(blob.data)
+        payload = self._split(blob)
         check_format("a stored payload", payload.trailer.format, FORMAT)
         return payload
 
@@ -99,7 +102,7 @@ class Payloads:
     def check(self, blob: Blob) -> Fault | None:
         """A function of the bytes and the genesis alone, so honest nodes never differ on it."""
         try:
-            trailer, _, update, buffers = self._parse(blob.data)
+            trailer, _, update, buffers = self._split(blob)
         except FaultError:
             return Fault.BAD_PAYLOAD
         if (
@@ -113,6 +116,11 @@ class Payloads:
         ):
             return Fault.FALSE_ACCUSATION
         return None
+
+    def _split(self, blob: Blob) -> Payload:
+        if (payload := self._parsed.get(blob)) is None:
+            payload = self._parsed[blob] = self._parse(blob.data)
+        return payload
 
     def _parse(self, data: memoryview) -> Payload:
         length = frames.checked_length(int.from_bytes(data[-4:]), self._trailer_limit)

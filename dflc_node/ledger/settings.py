@@ -4,7 +4,14 @@ from typing import Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, model_validator
 
-Aggregation = Literal["d2ts", "d2ts-paper", "mean", "multi-krum", "median", "trimmed-mean"]
+Aggregation = Literal[
+    "d2ts",
+    "d2ts-paper",
+    "mean",
+    "multi-krum",
+    "median",
+    "trimmed-mean",
+]
 
 
 class Section(BaseModel):

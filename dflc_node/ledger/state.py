@@ -70,14 +70,14 @@ class State(msgspec.Struct, frozen=True, dict=True, tag_field="format", tag=FORM
     def digest(self) -> bytes:
         return tagged_hash(b"state", memoryview(self.stored))
 
-    @property
+    @cached_property
     def excluded(self) -> frozenset[int]:
         return frozenset(proof.culprit for proof in self.proofs)
 
-    @property
-    def needs(self) -> list[bytes]:
+    @cached_property
+    def needs(self) -> tuple[bytes, ...]:
         """The blobs that the next round's step reads."""
-        return list(dict.fromkeys(filter(None, (self.model, self.history, *self.latest))))
+        return tuple(dict.fromkeys(filter(None, (self.model, self.history, *self.latest))))
 
     def summary(self, ids: Sequence[int]) -> dict[str, object]:
         """The part of a line of rounds.jsonl that is the same on every honest node.

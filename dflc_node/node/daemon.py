@@ -128,7 +128,7 @@ class Node:
 
         self._narrator = Narrator(self.status, events)
         metrics = Metrics(self.status, agreed.aggregation, events, runner.remote)
-        handlers = Handlers(home, self.status, metrics.registry, runner.remote)
+        handlers = Handlers(home, self.status, disk.snapshot, metrics.registry, runner.remote)
         self._server = Server(handlers.services(), open_api=local.http.open)
 
     async def run(self, peers: Sequence[socket.socket], web: Sequence[socket.socket]) -> None:
@@ -176,7 +176,6 @@ class Node:
             me=self._me,
             final=progress.final,
             certificate=progress.certificate,
-            checkpoint=self._disk.snapshot(progress.final.round),
             final_age=now - progress.final_at,
             idle=progress.idle,
             round=replica.state.round + 1,

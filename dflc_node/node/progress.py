@@ -30,7 +30,7 @@ class Progress:
         self._first_round = ledger.final  # of this run
         self.health = Health.read(home)
         events.on(Final, self._on_final)
-        events.on(Trained, lambda _: self.note(failures=0, cause=""))
+        events.on(Trained, self._on_trained)
         events.on(TrainingFailed, self._on_failure)
 
     @property
@@ -54,6 +54,10 @@ class Progress:
     def _write(self, health: Health) -> None:
         with disk_errors(self._home):
             health.write(self._home)
+
+    def _on_trained(self, _: Trained) -> None:
+        if self.health.failures:
+            self.note(failures=0, cause="")
 
     def _on_failure(self, event: TrainingFailed) -> None:
         self.note(failures=self.health.failures + 1, cause=event.cause)

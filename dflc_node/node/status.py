@@ -1,8 +1,11 @@
-"""A running node at one moment, as an immutable value. It is all that telemetry reads."""
+"""A running node at one moment, as an immutable value. It is all that telemetry reads.
+
+It holds no blob: whoever kept it would keep a model mapped, and then free it on the event loop.
+"""
 
 from dataclasses import dataclass
 
-from dflc_node.ledger.state import Snapshot, State
+from dflc_node.ledger.state import State
 from dflc_node.replica.replica import Replica
 from dflc_node.wire.messages import Certificate
 from dflc_node.wire.quorums import Quorums, node_names
@@ -19,7 +22,6 @@ class NodeStatus:
     me: int
     final: State
     certificate: Certificate | None
-    checkpoint: Snapshot | None  # of the final round, unless the disk has lost it
     final_age: float  # seconds
     idle: int  # final rounds since the model last moved
     round: int  # that it is working on

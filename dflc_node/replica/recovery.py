@@ -16,8 +16,6 @@ after `--recover` or a run that it does not know of, and its peers are not going
 word of all of them clears it.
 """
 
-from collections import Counter
-
 from dflc_node.consensus.step import JournalEntry, PeerMarks, Standing, Step
 from dflc_node.replica.stored import Stored
 from dflc_node.wire.faults import Fault
@@ -37,7 +35,7 @@ class Recovery:
         self._quorums = signer.membership.quorums
         self._step = step
         self._found = {round: len(items) for round, items in stored.journal.items()}
-        self._entries = Counter(self._found)
+        self._entries = dict(self._found)
         self._run = self._highest_run = stored.standing.run
         self._own_runs: set[int] = set()  # the numbers that this process has taken
         self._witnesses: set[int] = set()  # the peers that have stored one of them
@@ -79,7 +77,8 @@ class Recovery:
     def on_mark(self, peer: int, mark: Mark) -> bool:
         """Return whether to hand it back now, which tells the peer that its run is stored."""
         held = self.marks.get(peer)
-        self.marks[peer] = max(held or mark, mark)
+        if held is None or mark > held:
+            self.marks[peer] = mark
         if (held and held.run >= mark.run) or peer in self._acknowledged:
             return False
         self._acknowledged.add(peer)
@@ -122,9 +121,10 @@ class Recovery:
     def seal(self, batch: Step, peers: tuple[int, ...]) -> None:
         """Put this node's mark before a batch's votes, and journal the peers' marks with them."""
         if rounds := [item.round for item in batch.persist if type(item) is JournalEntry]:
-            self._entries.update(rounds)
+            for round in set(rounds):
+                self._entries[round] = self._entries.get(round, 0) + rounds.count(round)
             newest = max(self._entries)
-            self._entries = Counter({r: n for r, n in self._entries.items() if r >= newest - 1})
+            self._entries = {r: n for r, n in self._entries.items() if r >= newest - 1}
             recent = {peer: mark for peer, mark in self.marks.items() if mark.round >= newest - 2}
             batch.persist.append(PeerMarks(max(rounds), recent))
             batch.send.insert(0, (peers, self._mark()))
@@ -149,7 +149,7 @@ class Recovery:
 
     def _mark(self) -> Mark:
         newest = max(self._entries, default=0)
-        entries = self._entries[newest], self._entries[newest - 1]
+        entries = self._entries.get(newest, 0), self._entries.get(newest - 1, 0)
         return self._signer.mark(self._run, newest, *entries)
 
     def _persist(self) -> None:

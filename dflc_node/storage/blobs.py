@@ -87,9 +87,9 @@ class BlobStore:
         with self._keeping:
             new = {blob.digest: blob for blob in blobs if blob.digest not in self._kept}
             paths = [self._place(blob) for blob in new.values()]
-            if paths:
+            if paths and not self._syncer.in_memory:
                 self._syncer.together([partial(sync, path) for path in (*paths, str(self.folder))])
-                self._kept.update(new)
+            self._kept.update(new)
 
     def holds(self, digests: Iterable[bytes]) -> bool:
         return self._kept.issuperset(digests)

@@ -200,8 +200,9 @@ class Disk:
             self.blobs.sweep("[0-9a-f]" * 64)
 
     def _archive(self, state: State) -> None:
-        kept = self._home / MODELS / str(state.round)
-        if self._keep_every and state.round % self._keep_every == 0 and not kept.exists():
+        if not self._keep_every or state.round % self._keep_every:
+            return
+        if not (kept := self._home / MODELS / str(state.round)).exists():
             kept.parent.mkdir(exist_ok=True)
             os.link(self.blobs.path(state.model), kept)
             files.sync(kept.parent)

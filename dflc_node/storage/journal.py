@@ -131,9 +131,10 @@ class Journal:
     def prepare(self, rounds: Iterable[int]) -> None:
         for round in rounds:
             if round not in self._segments:
-                self._folder.mkdir(exist_ok=True)
-                segment_path(self._folder, round).write_bytes(_PREAMBLE)
-                self._open(round, len(_PREAMBLE))
+                if not self._segments:
+                    self._folder.mkdir(exist_ok=True)
+                (path := segment_path(self._folder, round)).write_bytes(_PREAMBLE)
+                self._open(round, path, len(_PREAMBLE))
                 self._syncer.together(
                     [self._segments[round].sync, partial(files.sync, self._folder)]
                 )
@@ -167,7 +168,7 @@ class Journal:
         if segment.tail.is_damage:
             raise DamageError(f"{path} has {segment.tail.value}")
         items = list(map(self._item, segment.entries))
-        self._open(round, segment.end)
+        self._open(round, path, segment.end)
         self._spooled[round] = segment.blobs
         # A process that was killed may have written these and not synced them.
         self._segments[round].sync()
@@ -180,8 +181,8 @@ class Journal:
             return BulkMessage(entry.head, in_memory([entry.body]))
         return entry
 
-    def _open(self, round: int, end: int) -> None:
-        self._segments[round] = RecordWriter(segment_path(self._folder, round), end)
+    def _open(self, round: int, path: Path, end: int) -> None:
+        self._segments[round] = RecordWriter(path, end)
         self._spooled[round] = set()
         self._on_disk.add(round)
 

@@ -1,7 +1,6 @@
 """A task that has joined a cluster, as a node or the simulator calls it, wherever it runs."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Protocol
 
 from dflc_node.aggregation.layout import Layout, Weights
@@ -54,8 +53,6 @@ class LocalTask:
             for taint in taints:
                 taint(examples)
 
-        turn = Turn(round, show=show, entropy=self._site.entropy(round))
-        if self._clock:
-            turn = replace(turn, expired=self._clock.start_turn())
+        expired = self._clock.start_turn() if self._clock else Turn.expired
         with failures_caught():
-            self._task.train(turn, self._update)
+            self._task.train(Turn(round, expired, show, self._site.entropy(round)), self._update)

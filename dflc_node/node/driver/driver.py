@@ -105,12 +105,14 @@ class Driver:
 
     def receive(self, sender: int, messages: Sequence[Message], frame: bytes | None = None) -> None:
         """`frame` is the bytes that they came in. Stop reading a sender while its inbox is full."""
-        if not _AT_ONCE.isdisjoint(map(type, messages)):
-            for message in messages:
-                if type(message) in _AT_ONCE:
-                    self._handle({sender}, message)
-            messages, frame = [m for m in messages if type(m) not in _AT_ONCE], None
-        self.inbox.put(sender, messages, frame)
+        queued = []
+        for message in messages:
+            if type(message) in _AT_ONCE:
+                self._handle({sender}, message)
+                frame = None
+            else:
+                queued.append(message)
+        self.inbox.put(sender, queued, frame)
         self._ask_for_turn(self._batching.gathering)
 
     def propose(self, round: int, payload: Blob) -> None:

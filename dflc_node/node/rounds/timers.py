@@ -58,9 +58,11 @@ class Timers:
 
     def _close_at(self, live: CommonSubset, now: float) -> float:
         self._deadlines.quorum_at = self._deadlines.quorum_at or now
+        if not live.uncommitted:
+            return now
         observers = self._replica.recovery.observers(live.context.round)
         due = self._deadlines.close_at(live.uncommitted - observers)
-        if live.uncommitted and due <= now and self._replica.awaited():
+        if due <= now and self._replica.awaited():
             return self._deadlines.give_up_at
         return due
 

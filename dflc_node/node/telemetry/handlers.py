@@ -9,6 +9,7 @@ from prometheus_client import CollectorRegistry
 from dflc_node.errors import UsageError
 from dflc_node.home.home import Home
 from dflc_node.home.status import describe
+from dflc_node.ledger.state import Snapshot
 from dflc_node.node.rounds.remote import RemoteTask
 from dflc_node.node.status import NodeStatus
 from dflc_node.node.telemetry.http import Services
@@ -19,11 +20,13 @@ class Handlers:
         self,
         home: Home,
         status: Callable[[], NodeStatus],
+        snapshot: Callable[[int], Snapshot | None],
         registry: CollectorRegistry,
         task: RemoteTask | None,
     ) -> None:
         self._home = home
         self._status = status
+        self._snapshot = snapshot
         self._registry = registry
         self._task = task
 
@@ -48,7 +51,7 @@ class Handlers:
     def _decide(self) -> Callable[[bytes], dict[str, Any]]:
         """What answers a request from the model that is final now. That runs in a thread."""
         now, task = self._status(), self._task
-        if now.damage or not (final := now.checkpoint):
+        if now.damage or not (final := self._snapshot(now.final.round)):
             raise UsageError("this node has lost its model, and is fetching it; try again later")
 
         def answer(body: bytes) -> dict[str, Any]:
