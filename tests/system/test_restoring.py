@@ -93,7 +93,7 @@ def test_too_many_old_copies_stop_with_the_way_out_and_nothing_is_lost(cluster):
 
     def voters():
         marks = Segment.read(nodes.home(2) / f"journal/{3:012}.wal").marks
-        return {peer for peer, mark in marks.items() if mark.round == 3}
+        return {peer for peer, mark in marks.items() if mark.round == 3 and mark.entries}
 
     nodes.wait(lambda: voters() >= {0, 1}, "their votes in round 3")
     nodes.kill(0, 1, 3)

@@ -47,6 +47,9 @@ class RoundLog:
     def close(self) -> None:
         """Write what is final, without waiting for its evaluation. The executor has stopped."""
         self._unevaluated.clear()
+        if (final := self._ledger.final) > self._final >= self._first:  # by the very last commit
+            self._states += self._ledger.states(self._known + 1, final)
+            self._final = final
         if lines := list(self._ready()):
             self._append(lines)
 
