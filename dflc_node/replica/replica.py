@@ -260,7 +260,7 @@ class Replica:
     def _on_status(self, sender: int, status: Status) -> None:
         if sender not in self._announced:
             return
-        if self._announced[sender] is None and status.your_header:
+        if status.your_header:
             self._on_own_header(sender, status.your_header)
         if status.your_mark:
             self.recovery.on_own_mark(sender, status.your_mark, self._oldest_live)
@@ -276,6 +276,14 @@ class Replica:
         self._advance()
 
     # What a node may have forgotten
+
+    def arrived(self, sender: int, message: BulkMessage) -> None:
+        """Note a proposal before it waits its turn: its sender may restart, and ask, meanwhile."""
+        head = message.head
+        if not isinstance(head, Proposal | Shard) or head.proposer != sender:
+            return
+        if self._membership.valid_header(head.header):
+            self._identity.evidence.witness(head.header)
 
     def _hand_back(self, peer: int) -> None:
         held = self._identity.evidence.newest.get(peer), self.recovery.marks.get(peer)

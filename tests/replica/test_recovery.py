@@ -7,7 +7,7 @@ from dflc_node.consensus.step import Standing
 from dflc_node.node.status import dead_end
 from dflc_node.replica.replica import Replica
 from dflc_node.wire.faults import Fault
-from dflc_node.wire.messages import BulkMessage, BVal, Mark, Status
+from dflc_node.wire.messages import BulkMessage, BVal, Mark, Proposal, Status
 from tests.replica.test_replica import certificate, lone_replica
 from tests.schedules.model import payload
 from tests.schedules.network import SimulatedNetwork
@@ -87,6 +87,24 @@ def test_a_signature_that_the_journal_lacks_makes_a_node_an_observer():
         replica.connected(peer)
         replica.receive({peer}, Status(1, None, your_header=shown))
     assert not replica.wants_proposal()
+
+
+def test_a_signature_counts_in_a_later_status_too():
+    network, replica = starting()
+    replica.receive({1}, Status(0, None))
+    header = network.keys.signers[0].header(1, network.first.digest, 1, bytes(32))
+    replica.receive({1}, Status(0, None, your_header=header))
+    assert not replica.recovery.votes_in(1)
+
+
+def test_a_proposal_that_still_waits_in_the_inbox_is_handed_back():
+    network, body = SimulatedNetwork(4, seed=0), payload("from an earlier run")
+    header = network.keys.signers[0].header(1, network.first.digest, len(body), body.digest)
+    driver = network.nodes[1].driver
+    driver.receive(0, [BulkMessage(Proposal(header), body)])
+    driver.connected(0)
+    statuses = [said for _, said in driver.replica.step.send if type(said) is Status]
+    assert statuses[-1].your_header == header
 
 
 def test_an_observer_waits_for_a_quorum_of_others_that_vote():

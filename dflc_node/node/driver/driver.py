@@ -42,6 +42,7 @@ from dflc_node.replica.replica import Replica
 from dflc_node.wire.blobs import STRIPE, Blob
 from dflc_node.wire.faults import Fault
 from dflc_node.wire.messages import (
+    BulkMessage,
     Certificate,
     FetchCheckpoint,
     FetchIndex,
@@ -110,8 +111,10 @@ class Driver:
             if type(message) in _AT_ONCE:
                 self._handle({sender}, message)
                 frame = None
-            else:
-                queued.append(message)
+                continue
+            if type(message) is BulkMessage:
+                self.replica.arrived(sender, message)
+            queued.append(message)
         self.inbox.put(sender, queued, frame)
         self._ask_for_turn(self._batching.gathering)
 
