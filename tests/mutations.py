@@ -48,6 +48,9 @@ RULES["replica/recovery.py"] = {
     ),
     "send no marks": ("batch.send.insert(0, (peers, self._mark()))", "pass"),
 }
+RULES["node/driver/driver.py"] = {
+    "overlook a proposal that waits": ("self.replica.arrived(sender, message)", "pass"),
+}
 RULES["node/driver/outbox.py"] = {
     "send before the commit": (
         "self._seal(batch)\n",
