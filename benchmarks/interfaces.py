@@ -12,6 +12,7 @@ import torchvision
 from benchmarks.rounds import cluster
 from dflc_node import TorchTask, Turn
 from dflc_node.aggregation.layout import Layout
+from dflc_node.lab.bench.measure import peak_memory
 from dflc_node.lab.simulation.run import Run
 from dflc_node.lab.simulation.trial import Trial
 from dflc_node.wire.blobs import in_memory
@@ -70,8 +71,7 @@ def fusion():
         nodes.reach(first + 2, patience=300)
         after = [nodes.metric(0, "dflc_cpu_seconds_total", phase=phase) for phase in phases]
         spent = [(b - a) / 2 for a, b in zip(before, after, strict=True)]
-        status = Path(f"/proc/{nodes.processes[0].pid}/status").read_text()
-        print("A fusion node's peak memory in kB:", status.partition("VmHWM:")[2].split()[0])
+        print("A fusion node's peak memory in MB:", peak_memory(nodes.processes[0].pid) // 10**6)
         print("CPU seconds a round:", dict(zip(phases, spent, strict=True)))
 
 

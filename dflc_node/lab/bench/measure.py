@@ -54,7 +54,7 @@ def measure(
             before = [_counters(node) for node in honest]
             last = _reach(news, first + rounds)
             after = [_counters(node) for node in honest]
-            memory = max(map(_peak_memory, honest))
+            memory = max(peak_memory(node.process.pid) for node in honest)
         genesis, records = cluster.genesis, cluster.history(honest[0].index)[first - 1 : last]
     timed = [record for record in records if record.time]
     rates = Counter[str]()
@@ -103,8 +103,8 @@ def _counters(node: NodeProcess) -> dict[str, float]:
     return {" ".join([s.name, *s.labels.values()]): s.value for s in samples}
 
 
-def _peak_memory(node: NodeProcess) -> int:
-    """With the task's processes, which even the synthetic task has under `train_limit`."""
-    pids = [node.process.pid, *descendants(node.process.pid)]
+def peak_memory(node: int) -> int:
+    """Bytes, of the node with this process id and of its task's processes."""
+    pids = [node, *descendants(node)]
     statuses = [Path(f"/proc/{pid}/status").read_text() for pid in pids]
     return sum(int(status.partition("VmHWM:")[2].split()[0]) for status in statuses) * 1024
