@@ -1,4 +1,4 @@
-"""A running node at one moment, as an immutable value. It is all that telemetry reads.
+"""A running node at one moment, as an immutable value. Telemetry reads this, not the replica.
 
 It holds no blob: whoever kept it would keep a model mapped, and then free it on the event loop.
 """

@@ -15,7 +15,7 @@ from dflc_node.replica.stored import Item, Stored, live_rounds
 from dflc_node.storage import files
 from dflc_node.storage.blobs import BlobStore, read_blob
 from dflc_node.storage.files import disk_errors
-from dflc_node.storage.journal import Journal, read_standing, rounds_in
+from dflc_node.storage.journal import Journal, raise_marks, read_standing, rounds_in
 from dflc_node.storage.ledger import Ledger
 from dflc_node.storage.records import preamble
 from dflc_node.storage.syncing import Syncer
@@ -226,8 +226,7 @@ class Disk:
             standing = read_standing(self._home / JOURNAL)
         except DamageError as error:
             standing, damage[self.known_final + 1] = Standing(), str(error)
-        for peer, mark in standing.marks.items():
-            marks[peer] = max(marks.get(peer, mark), mark)
+        raise_marks(marks, standing.marks)
         # Nobody needs more votes in a final round, so it is enough to cast none there.
         settled = [round for round in damage if round <= max(self.known_final, standing.observing)]
         observing = max([standing.observing, *settled])

@@ -4,7 +4,7 @@ A round's segment exists before the state that opens the round is stored, so a s
 missing was lost, not unwritten.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple, Self, TypeAlias
@@ -113,8 +113,7 @@ class Journal:
         loaded = Loaded({}, {}, {})
         for round in sorted({*required, *self._on_disk}):
             segment = Segment.read(path := segment_path(self._folder, round))
-            for peer, mark in segment.marks.items():
-                loaded.marks[peer] = max(loaded.marks.get(peer, mark), mark)
+            raise_marks(loaded.marks, segment.marks)
             # A later one that holds no record may be one whose making a crash cut short.
             later = round > required.start and (segment.entries or segment.tail is Tail.DAMAGED)
             if round in required or later:
@@ -131,8 +130,7 @@ class Journal:
     def prepare(self, rounds: Iterable[int]) -> None:
         for round in rounds:
             if round not in self._segments:
-                if not self._segments:
-                    self._folder.mkdir(exist_ok=True)
+                self._folder.mkdir(exist_ok=True)
                 (path := segment_path(self._folder, round)).write_bytes(_PREAMBLE)
                 self._open(round, path, len(_PREAMBLE))
                 self._syncer.together(
@@ -185,6 +183,12 @@ class Journal:
         self._segments[round] = RecordWriter(path, end)
         self._spooled[round] = set()
         self._on_disk.add(round)
+
+
+def raise_marks(marks: dict[int, Mark], found: Mapping[int, Mark]) -> None:
+    """Keep the higher mark of each peer."""
+    for peer, mark in found.items():
+        marks[peer] = max(marks.get(peer, mark), mark)
 
 
 def rounds_in(folder: Path) -> set[int]:
