@@ -1,6 +1,7 @@
 """The rules that keep no scores: mean, Multi-Krum, trimmed mean and median."""
 
 from collections.abc import Iterator
+from math import fsum
 
 import numpy as np
 
@@ -12,8 +13,8 @@ from dflc_node.aggregation.rule import Rule, RuleState, Updates, Verdict
 
 class Mean(Rule):
     def weigh(self, state: RuleState, updates: Updates) -> Verdict:
-        count = len(updates.ids)
-        return Verdict(np.full(count, 1 / count), np.ones(self.nodes), np.zeros(count, int))
+        sizes = self.sizes_of(updates)
+        return Verdict(sizes / fsum(sizes), np.ones(self.nodes), np.zeros(len(sizes), int))
 
 
 class MultiKrum(Rule):

@@ -109,10 +109,11 @@ def input_profiles(codec: Codec, updates: Sequence[Encoded]) -> Floats:
     # From all the updates, so that no proposer alone knows which rows will be looked at.
     seed = b"".join(u.mantissas[:: codec.layout.values // 64 + 1].tobytes() for u in updates)
     shift, profiles = int.from_bytes(blake3(seed).digest(4)), [np.zeros((len(updates), 0))]
-    for values, first_block, height, width in codec.layout.matrices[:_MATRICES]:
+    for matrix in codec.layout.matrices[:_MATRICES]:
+        values, _, height, width = matrix
         count = min(height, _ROWS, max(CHUNK // 2 // width, 4))
         rows = (np.arange(count) * height + shift % height) // count
-        blocks = first_block + (rows[:, None] * width + np.arange(width)) // BLOCK
+        blocks = matrix.blocks_of(matrix.places(rows))
         sums = np.empty((len(updates), width))
         for total, (mantissas, exponents) in zip(sums, updates, strict=True):
             sample = mantissas[values].reshape(height, width)[rows]

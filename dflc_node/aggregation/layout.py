@@ -60,6 +60,13 @@ class Matrix(NamedTuple):
     height: int
     width: int
 
+    def places(self, rows: NDArray[np.intp]) -> NDArray[np.intp]:
+        """[row, column]: where the values of these rows lie within the matrix."""
+        return rows[:, None] * self.width + np.arange(self.width)
+
+    def blocks_of(self, places: NDArray[np.intp]) -> NDArray[np.intp]:
+        return self.first_block + places // BLOCK
+
 
 class Layout:
     """Parameters as float32, end to end, then the buffers in their own types.

@@ -1,10 +1,10 @@
 """The one call shape of every aggregation rule."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,9 +18,38 @@ from dflc_node.aggregation.exact import (
     weighted_sum,
 )
 from dflc_node.aggregation.layout import Float32s
+from dflc_node.aggregation.reports import Report, Testimony
 
 RuleState = dict[str, Floats]
 """What a rule carries from round to round. It is stored by name, so parts can be added."""
+
+
+class Entry(NamedTuple):
+    """One node's share in a round."""
+
+    update: Encoded
+    age: int = 0  # how many rounds older than the agreed model the one that it was trained from is
+    report: Report = Report()
+
+
+class Past(NamedTuple):
+    """The vectors that are kept of earlier rounds, for a rule with a state."""
+
+    latest: Sequence[Encoded | None]  # each node's last update
+    aggregate: Encoded | None = None  # the last round's weighted sum, without guests
+    course: Encoded | None = None  # the moving average of those, while the rule asks for it
+
+
+class Part(NamedTuple):
+    """What a guest would add to the model: a multiple of each of three vectors of the `Past`."""
+
+    own: float
+    aggregate: float
+    course: float
+    tolerance: float = 0.0  # the share of its loss that a witness should give up for it
+
+    def times(self, factor: float) -> "Part":
+        return Part(factor * self.own, factor * self.aggregate, factor * self.course)
 
 
 @dataclass(frozen=True)
@@ -28,24 +57,66 @@ class Updates:
     """A round's non-empty updates. What a rule does not ask for is not computed."""
 
     codec: Codec
-    ids: NDArray[np.intp]  # whose they are, ascending
-    encoded: Sequence[Encoded]
-    previous: Sequence[Encoded | None]  # each of those nodes' last update
-    aggregate: Encoded | None  # the last round's
+    entries: Mapping[int, Entry]  # by node, ascending
+    past: Past
+
+    @cached_property
+    def ids(self) -> NDArray[np.intp]:
+        return np.array(list(self.entries))
+
+    @cached_property
+    def encoded(self) -> list[Encoded]:
+        return [entry.update for entry in self.entries.values()]
 
     @cached_property
     def products(self) -> Products:
-        return inner_products(self.codec, self.encoded, self.previous, self.aggregate)
+        gram, cross, along = self._products
+        count = len(self.entries)
+        return Products(gram[:count, :count], cross[:count], along[:count])
+
+    @property
+    def on_course(self) -> Floats | None:
+        """Each update's product with the course, and lastly the course's own."""
+        return None if self.past.course is None else self._products.gram[-1]
 
     @cached_property
     def profiles(self) -> Floats:
         return input_profiles(self.codec, self.encoded)
+
+    @cached_property
+    def testimony(self) -> Testimony:
+        reports = {node: entry.report for node, entry in self.entries.items()}
+        nodes = len(self.past.latest)
+        return Testimony.of(reports, nodes, faulty_among(len(reports), (nodes - 1) // 3))
+
+    @cached_property
+    def _products(self) -> Products:
+        latest, aggregate, course = self.past
+        rows, previous = self.encoded, [latest[node] for node in self.entries]
+        if course is not None:
+            rows, previous = [*rows, course], [*previous, None]
+        return inner_products(self.codec, rows, previous, aggregate)
+
+
+def faulty_among(count: int, faulty: int) -> int:
+    """Fewer than F once some are excluded, as they can then no longer be half."""
+    return min(faulty, (count - 1) // 2)
+
+
+class Guest(NamedTuple):
+    """What became of a node's last update, which has waited a round."""
+
+    added: Part
+    counted: float  # how much of that update has entered the model, where 1 is a member's share
+    reasons: int
 
 
 class Verdict(NamedTuple):
     weights: Floats  # of each update
     trust: Floats  # of every node
     reasons: NDArray[np.int_]  # for each update
+    guests: Mapping[int, Guest] = {}
+    steer: float = 0.0  # this round's share in the course. At 0, none is kept
 
 
 @dataclass(frozen=True)
@@ -54,6 +125,8 @@ class Rule(ABC):
 
     nodes: int
     faulty: int
+    sizes: tuple[float, ...] = field(default=(), kw_only=True)  # the `weights` setting
+    hears_witnesses: ClassVar[bool] = False
 
     def start(self) -> RuleState:
         """Its memory before the first round. Without any, it sees no past at all."""
@@ -72,13 +145,12 @@ class Rule(ABC):
         """The step, in the layout's chunks."""
         return weighted_sum(updates.codec, updates.encoded, weights)
 
-    def probe(self, cosines: Floats) -> Sequence[Floats]:
-        """For the fingerprint: what its inner tests make of this square matrix of cosines.
-
-        A few rounds of updates do not reach every threshold, and each must show in the fingerprint.
-        """
-        return ()
+    def waiting(self, state: RuleState) -> dict[int, Part]:
+        """The parts that the next round's witnesses are to try, by guest."""
+        return {}
 
     def f_among(self, updates: Updates) -> int:
-        """Fewer than F once some are excluded, as they can then no longer be half."""
-        return min(self.faulty, (len(updates.ids) - 1) // 2)
+        return faulty_among(len(updates.ids), self.faulty)
+
+    def sizes_of(self, updates: Updates) -> Floats:
+        return np.array(self.sizes)[updates.ids] if self.sizes else np.ones(len(updates.ids))

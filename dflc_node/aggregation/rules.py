@@ -1,10 +1,11 @@
 """The rules by the names that the `aggregation` setting takes."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import fields
+from typing import Any
 
 from dflc_node.aggregation.classic import Mean, Median, MultiKrum, TrimmedMean
-from dflc_node.aggregation.d2ts import D2TS
+from dflc_node.aggregation.d2ts.rule import D2TS
 from dflc_node.aggregation.paper import PaperD2TS
 from dflc_node.aggregation.rule import Rule
 
@@ -18,7 +19,9 @@ RULES: dict[str, type[Rule]] = {
 }
 
 
-def build_rule(name: str, nodes: int, faulty: int, settings: Mapping[str, float]) -> Rule:
+def build_rule(
+    name: str, nodes: int, faulty: int, settings: Mapping[str, Any], sizes: Sequence[float] = ()
+) -> Rule:
     """`settings` are all of `trust.*`, of which a rule takes those that it has fields for."""
     own = {f.name: settings[f.name] for f in fields(RULES[name]) if f.name in settings}
-    return RULES[name](nodes, faulty, **own)
+    return RULES[name](nodes, faulty, **own, sizes=tuple(sizes))

@@ -12,13 +12,16 @@ from blake3 import blake3
 from dflc_node.aggregation.codec import Codec, Encoded
 from dflc_node.aggregation.exact import lower_median, weighted_sum
 from dflc_node.aggregation.layout import Array, Float32s, Layout
-from dflc_node.aggregation.rule import Rule, Updates
+from dflc_node.aggregation.reports import HELPS, Report
+from dflc_node.aggregation.rule import Entry, Past, Rule, Updates
+from dflc_node.aggregation.step import Step
 from dflc_node.aggregation.structure import Tensor
 from dflc_node.errors import DflcError
 from dflc_node.wire.blobs import in_memory
 
 EXPECTED = "1248721790092561c9962193052c4129"
 NODES, FAULTY = 7, 2  # of the rule that is given to `fingerprint`
+SIZES = 1.0, 1.0, 3.0, 1.0, 0.5, 8.0, 1.0  # for a cluster that has `weights`
 _ROUNDS = 36
 _LAYOUT = Layout((Tensor("a", "float32", (33, 100)), Tensor("b", "float32", (7,))), ())
 _SMALL = Layout((Tensor("a", "float32", (4, 16)),), ())
@@ -45,7 +48,8 @@ def arithmetic() -> str:
         ]
         encoded = [_encode(codec, [c.of(v) for c in _LAYOUT.chunks]) for v in vectors]
         step = list(weighted_sum(codec, encoded[:4], np.array([0.1, 0.2, 0.3, 1e-9])))
-        updates = Updates(codec, np.arange(4), encoded[4:], encoded[:4], _encode(codec, step))
+        entries = dict(enumerate(map(Entry, encoded[4:])))
+        updates = Updates(codec, entries, Past(encoded[:4], _encode(codec, step)))
         results += [*step, *updates.products, updates.profiles, lower_median(vectors)]
     return _hash(results)
 
@@ -54,20 +58,45 @@ def arithmetic() -> str:
 def fingerprint(rule: Rule) -> str:
     """The hash of all that a rule makes of fixed rounds, in which nodes stray in many ways."""
     codec, state, results = Codec(_SMALL, "int16"), rule.start(), list[Array]()
-    aggregate, last = None, dict[int, Encoded]()
+    past = Past([None] * NODES)
     for round in range(_ROUNDS):
-        ids = [node for node in range(NODES) if node != round // 2 % 11 and (node or round < 12)]
-        encoded = [_encode(codec, [_update(round, node)[None]]) for node in ids]
-        updates = Updates(codec, np.array(ids), encoded, [*map(last.get, ids)], aggregate)
-        verdict = rule.weigh(state, updates)
-        step = list(rule.combine(updates, verdict.weights))
-        aggregate, last = _encode(codec, step), last | dict(zip(ids, encoded, strict=True))
-        results += [*verdict, *step, *(state[part].copy() for part in sorted(state))]
-    noise = _noise("probe", _LAYOUT)[: NODES * NODES].reshape(NODES, NODES).astype(float)
-    stray = np.arange(NODES)[:, None] == 0
-    for common in range(-40, 120):  # how much the rest agree, which one node does not
-        results += rule.probe(common / 250 + noise / 8 - stray * (0.5 + noise * noise))
+        ids = [
+            node for node in range(NODES) if node != round // 2 % 11 and (node or round % 24 < 12)
+        ]
+        entries = {
+            node: Entry(
+                _encode(codec, [_update(round, node)[None]]),
+                int(round % 5 == node == 1 or round % 13 == 12 > node > 3),
+                _report(round, node),
+            )
+            for node in ids
+        }
+        step = Step(rule, state, Updates(codec, entries, past))
+        results += [
+            *step.chunks(),
+            *step.verdict[:3],
+            *(state[name].copy() for name in sorted(state)),
+        ]
+        results += [np.array([*added, *rest]) for added, *rest in step.verdict.guests.values()]
+        results += [np.array(part) for part in rule.waiting(state).values()]
+        if state:
+            aggregate = in_memory(step.aggregate).data
+            course = in_memory(step.course(aggregate)).data if step.verdict.steer else None
+            latest = [entries[n].update if n in entries else u for n, u in enumerate(past.latest)]
+            past = Past(latest, codec.read(aggregate), codec.read(course) if course else None)
     return _hash(results)
+
+
+def _report(round: int, witness: int) -> Report:
+    """Witnesses mostly agree. Now and then they have not tried, or see a trigger."""
+    common, own = (
+        blake3(f"{name}".encode()).digest(NODES) for name in (round // 3, (round, witness))
+    )
+    accepts = bytes(min(a % 56 + b % 4, HELPS) for a, b in zip(common, own, strict=True))
+    triggers = bytes(
+        a % (28 if n > 4 else 16) + b % 4 for n, (a, b) in enumerate(zip(common, own, strict=True))
+    )
+    return Report(accepts if round % 7 else b"", triggers)
 
 
 def _update(round: int, node: int) -> Float32s:

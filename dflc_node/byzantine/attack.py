@@ -9,8 +9,9 @@ from typing import NamedTuple
 from dflc_node.aggregation.layout import Float32s
 from dflc_node.byzantine import record
 from dflc_node.byzantine.catalogue import KINDS, Flag, Kind
-from dflc_node.byzantine.eavesdropping import overhear
+from dflc_node.byzantine.eavesdropping import allies, overhear
 from dflc_node.byzantine.insider import Insider
+from dflc_node.byzantine.tutor import Tutor
 from dflc_node.consensus.context import LocalIdentity
 from dflc_node.home.home import Home
 from dflc_node.ledger.genesis import Genesis
@@ -20,6 +21,7 @@ from dflc_node.network.mesh import Mesh
 from dflc_node.node.driver.outbox import Send
 from dflc_node.node.hooks import FaultHooks
 from dflc_node.replica.replica import Replica
+from dflc_node.tasks.hosted import HostedTask
 from dflc_node.tasks.task import Taint
 from dflc_node.wire.blobs import Blob, MakeBlob
 from dflc_node.wire.messages import Message
@@ -32,12 +34,16 @@ class Role(NamedTuple):
     payloads: Payloads
     make_blob: MakeBlob
     overhear: Callable[[int], list[Blob]]  # waits for a round's honest payloads
+    me: int
+    allies: Callable[[], Collection[int]]  # the attackers that it knows of
+    crafted: dict[type, tuple[int, Blob]]  # each attack's last payload, and its parent's round
 
 
 class Attack(FaultHooks):
     """Honest before its first round. From then on the four methods below apply."""
 
     role: Role
+    tutor: Tutor  # from its first proposal on
 
     def __init__(self, flag: Flag) -> None:
         self.start = flag.start
@@ -57,6 +63,10 @@ class Attack(FaultHooks):
     def intercept(self, peer: int, message: Message) -> None:
         """Call `self.send` for whatever is to leave."""
         self.send(peer, message)
+
+    def amend(self, payload: Blob, **changes: object) -> Blob:
+        """The payload with these fields of its trailer changed."""
+        return self.role.make_blob(self.role.payloads.read(payload).amended(**changes))
 
     def send(self, peer: int, message: Message) -> None:
         self._onward((peer,), message)
@@ -113,9 +123,8 @@ class Stack(FaultHooks):
     ) -> Send:
         node = Insider(genesis, identity, payloads, replica, mesh)
         send: Send = mesh.send
-        self.cast(
-            Role(node.genesis, node.payloads, node.identity.make_blob, partial(overhear, node))
-        )
+        spying = partial(overhear, node), identity.signer.index, partial(allies, node)
+        self.cast(Role(genesis, payloads, identity.make_blob, *spying, {}))
         for attack in reversed(self.attacks):
             send = attack.wrap_outbox(node, send)
         return send
@@ -123,6 +132,12 @@ class Stack(FaultHooks):
     def heard(self, message: Message) -> None:
         for attack in self.attacks:
             attack.heard(message)
+
+    def lend(
+        self, tasks: Callable[[], Sequence[HostedTask]], update: memoryview, model: memoryview
+    ) -> None:
+        for attack in self.attacks:
+            attack.tutor = Tutor(attack.role.genesis.layout, tasks, update, model)
 
     def taints(self, round: int) -> list[Taint]:
         return [taint for attack in self.attacks for taint in attack.taints(round)]

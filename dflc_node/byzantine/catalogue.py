@@ -19,6 +19,10 @@ AGAINST_THE_MODEL = {
     "backdoor": Kind(
         ".model:Backdoor", "teaches a trigger on a share of its data", {"share": 0.5, "factor": 1}
     ),
+    "decoy": Kind(
+        ".disguises:Decoy", "hides a backdoor behind fixed noise", {"factor": 1, "rank": 0}
+    ),
+    "replay": Kind(".model:Replay", "sends its first update in every round", {"factor": 1}),
     "free-ride": Kind(".model:FreeRide", "sends the model's last step again", {"factor": 1}),
     "noise": Kind(
         ".model:Noise", "sends noise, factor times as long as its update", {"factor": 10}
@@ -29,6 +33,18 @@ AGAINST_THE_MODEL = {
     "alie": Kind(".crafted:Alie", "sends the honest mean less factor deviations", {"factor": 1.5}),
     "ipm": Kind(".crafted:Ipm", "sends the honest mean negated, times factor", {"factor": 2}),
     "min-max": Kind(".crafted:MinMax", "strays as far as honest nodes lie apart", {"factor": 1}),
+    "ascend": Kind(".steering:Ascend", "pushes up the gradient of the loss", {"factor": 1}),
+    "retreat": Kind(".steering:Retreat", "pulls away from a model trained ahead", {"factor": 1}),
+    "decay": Kind(".steering:Decay", "pulls the weights towards zero", {"factor": 2}),
+    "drag": Kind(".steering:Drag", "pulls against the honest drift", {"factor": 4}),
+    "square": Kind(".disguises:Square", "turns another flag's push square to the model's course"),
+    "ride": Kind(".disguises:Ride", "pushes just as hard as the witnesses accept"),
+    "bank": Kind(
+        ".disguises:Bank", "helps, and then spends the reach that it earned", {"round": 38}
+    ),
+    "pad": Kind(".disguises:Pad", "adds noise of its own, to look like training", {"factor": 0.7}),
+    "late": Kind(".payloads:Late", "claims that its update is this late", {"rounds": 30}),
+    "false-reports": Kind(".payloads:FalseReports", "praises attackers, and slanders the rest"),
     "nan": Kind(".payloads:NotANumber", "sends invalid exponents, and NaN buffers", {"share": 1}),
 }
 KINDS = AGAINST_THE_MODEL | {

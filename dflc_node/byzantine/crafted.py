@@ -12,12 +12,21 @@ from dflc_node.wire.blobs import Blob
 
 
 class Crafted(Attack, ABC):
+    shared = True  # colluders would all craft the same, so in a simulation one does it for all
+
     @abstractmethod
     def craft(self, honest: Float32s, own: Float32s) -> Float32s:
         """`honest` has a row for each update."""
 
     def forge(self, parent: State, payload: Blob) -> Blob:
-        payloads = self.role.payloads
+        round, made = self.role.crafted.get(type(self), (None, payload))
+        if not (self.shared and round == parent.round):
+            made = self._forge(parent, payload)
+            self.role.crafted[type(self)] = parent.round, made
+        return made
+
+    def _forge(self, parent: State, payload: Blob) -> Blob:
+        self.parent, payloads = parent, self.role.payloads
         heard = [payloads.read(blob).update for blob in self.role.overhear(parent.round + 1)]
         honest = [payloads.codec.decode(update) for update in heard if update is not None]
         if not honest:
@@ -28,6 +37,33 @@ class Crafted(Attack, ABC):
     def wrap(self, change: Float32s) -> Blob:
         payloads = self.role.payloads
         return self.role.make_blob(payloads.write_change(np.nan_to_num(change), HANDSHAKE))
+
+
+class Tracking(Crafted):
+    """Follows the model and the honest updates from round to round."""
+
+    round = 0
+    model: Float32s
+    step: Float32s  # the model's last
+    travel: Float32s  # the moving average of its steps
+    drift: Float32s  # that of the honest mean
+
+    @abstractmethod
+    def steer(self, honest: Float32s, own: Float32s) -> Float32s: ...
+
+    def craft(self, honest: Float32s, own: Float32s) -> Float32s:
+        model = self.tutor.layout.flat(self.tutor.model)
+        if not self.round:
+            self.model, self.travel, self.drift = model, np.zeros_like(model), np.zeros_like(model)
+        self.round, self.step, self.model = self.parent.round + 1, model - self.model, model.copy()
+        self.travel += 0.1 * (self.step - self.travel)
+        self.drift += 0.1 * (honest.mean(axis=0) - self.drift)
+        return self.steer(honest, own)
+
+    @property
+    def yielding(self) -> Float32s:
+        """What makes an update pull less the way that the model has just gone, as is usual."""
+        return self.travel - self.step
 
 
 class Mimic(Crafted):
@@ -73,3 +109,11 @@ class MinMax(Crafted):
 def outlier(honest: Float32s) -> Float32s:
     farthest: Float32s = honest[np.linalg.norm(honest - honest.mean(axis=0), axis=1).argmax()]
     return farthest
+
+
+def usual_length(honest: Float32s) -> float:
+    return float(np.linalg.norm(honest, axis=1).mean())
+
+
+def with_length(vector: Float32s, length: float) -> Float32s:
+    return vector * np.float32(length / (float(np.linalg.norm(vector)) or 1))

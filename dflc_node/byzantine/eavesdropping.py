@@ -34,3 +34,10 @@ def overhear(node: Insider, round: int) -> list[Blob]:
         if complete or now > deadline or node.replica.state.round >= round:
             return honest
         time.sleep(_POLL)
+
+
+def allies(node: Insider) -> set[int]:
+    """This node, and those that have shown the handshake in a live round."""
+    heard = (pair for live in list(node.replica.live.values()) for pair in live.payloads().items())
+    known = {peer for peer, blob in heard if node.payloads.read(blob).trailer.delay == HANDSHAKE}
+    return known | {node.identity.signer.index}

@@ -55,3 +55,13 @@ class FreeRide(Attack):
         np.subtract(model, model if self._before is None else self._before, out=change)
         change *= self.options["factor"]
         self._before = model.copy()
+
+
+class Replay(Attack):
+    """Passes its first update off as a new one, for good."""
+
+    _first: Float32s | None = None
+
+    def poison(self, round: int, model: Float32s, change: Float32s) -> None:
+        self._first = change.copy() if self._first is None else self._first
+        np.multiply(self._first, self.options["factor"], out=change)

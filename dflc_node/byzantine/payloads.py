@@ -5,7 +5,9 @@ from math import ceil
 import numpy as np
 from msgspec.structs import replace
 
+from dflc_node.aggregation.reports import CERTAIN, HELPS, Report
 from dflc_node.byzantine.attack import Attack
+from dflc_node.byzantine.eavesdropping import HANDSHAKE
 from dflc_node.ledger.payload import MAX_DELAY
 from dflc_node.ledger.state import State
 from dflc_node.wire.blobs import Blob
@@ -25,11 +27,27 @@ class NotANumber(Attack):
         return self.role.make_blob([copy.data])
 
 
+class Late(Attack):
+    """Claims to be late, so that no test of the core judges it."""
+
+    def forge(self, parent: State, payload: Blob) -> Blob:
+        age = min(int(self.options["rounds"]), self.role.genesis.settings.staleness)
+        return self.amend(payload, age=age)
+
+
+class FalseReports(Attack):
+    """Praises the attackers' updates, and reports the worst of everyone else's."""
+
+    def forge(self, parent: State, payload: Blob) -> Blob:
+        allies = self.role.allies()
+        ours = [node in allies for node in self.role.genesis.membership.seats]
+        lie = Report(bytes(HELPS * ally for ally in ours), bytes(CERTAIN * (not a) for a in ours))
+        return self.amend(payload, delay=HANDSHAKE, report=lie)
+
+
 class LieDelay(Attack):
     def forge(self, parent: State, payload: Blob) -> Blob:
-        parts = self.node.payloads.read(payload)
-        lie = replace(parts.trailer, delay=min(round(self.options["seconds"] * 1000), MAX_DELAY))
-        return self.node.identity.make_blob([parts.body, lie.framed()])
+        return self.amend(payload, delay=min(round(self.options["seconds"] * 1000), MAX_DELAY))
 
 
 class FalseAccusation(Attack):
@@ -39,6 +57,4 @@ class FalseAccusation(Attack):
         victim = self.peers[parent.round % len(self.peers)] if self.peers else self.me
         own = self.node.identity.signer.header(parent.round, parent.parent, 0, payload.digest)
         real = self.node.identity.evidence.newest.get(victim, replace(own, proposer=victim))
-        parts = self.node.payloads.read(payload)
-        trailer = replace(parts.trailer, proofs=(Proof(real, replace(real, length=1)),))
-        return self.node.identity.make_blob([parts.body, trailer.framed()])
+        return self.amend(payload, proofs=(Proof(real, replace(real, length=1)),))

@@ -53,8 +53,9 @@ def _print_status(found: dict[str, Any]) -> None:
     print(
         f"round    {found['round']}, certified by {node_names(found['signers']) or 'the genesis'}"
     )
-    columns = zip(found["trust"], found["weights"], map(explain, found["reasons"]), strict=True)
-    for node, (trust, weight, why) in enumerate(columns):
+    columns = zip(found["trust"], found["weights"], found["reasons"], strict=True)
+    for node, (trust, weight, reasons) in enumerate(columns):
+        why = explain(reasons, found["guests"].get(str(node)))
         print(f"{f'node{node}':8} trust {trust:.2f}  weight {weight:.2f}  {why}".rstrip())
 
 

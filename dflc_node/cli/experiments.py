@@ -45,6 +45,9 @@ def simulate(
     site: Annotated[
         list[str] | None, Option(metavar="I:KEY=VALUE", help="A local setting for node I alone.")
     ] = None,
+    slow: Annotated[
+        list[str] | None, Option(metavar="I=K", help="Node I's training takes K rounds.")
+    ] = None,
     every: Annotated[int, Option(min=0, metavar="K", help="Also evaluate every K rounds.")] = 0,
     jobs: Jobs = 0,
     out: Annotated[Path | None, Option(metavar="FILE.csv", help="A row for each run.")] = None,
@@ -76,6 +79,7 @@ def simulate(
         every=every,
         settings=assignments,
         sites=sites,
+        slow=dict(map(_pair, _items(slow, "") if slow else ())),
     )
     watch(planned, jobs, out)
 
@@ -169,3 +173,10 @@ def _numbers(items: Iterable[str], option: str) -> list[int]:
             raise UsageError(f"{option} cannot be {item!r}; give whole numbers, as in 4,7 or 0-3")
         numbers += range(int(first), int(last) + 1)
     return numbers
+
+
+def _pair(text: str) -> tuple[int, int]:
+    node, _, rounds = (part.strip() for part in text.partition("="))
+    if not (node.isdecimal() and rounds.isdecimal()):
+        raise UsageError(f"--slow cannot be {text!r}; write a node and its rounds, as in 0=3")
+    return int(node), int(rounds)

@@ -25,13 +25,16 @@ class Record:
     trust: list[float]
     excluded: list[int]
     reasons: list[list[str]] = field(default_factory=list)
+    guests: dict[int, float] = field(default_factory=dict)  # how much of its last update counted
     time: float | None = None
     seconds: dict[str, float] = field(default_factory=dict)
     metrics: dict[str, float] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         nodes = range(len(self.trust))
-        if len(self.weights) != len(nodes) or not {*self.subset, *self.excluded} <= {*nodes}:
+        if len(self.weights) != len(nodes) or not {*self.subset, *self.excluded, *self.guests} <= {
+            *nodes
+        }:
             raise ValueError("its lists are for different numbers of nodes")
 
     @property

@@ -59,7 +59,8 @@ class View:
         elif not self._console.is_terminal:
             record = news.record
             trust = " ".join(f"{value:.2f}" for value in record.trust)
-            why = "".join(f"  node{n}: {explain(r)}" for n, r in enumerate(record.reasons) if r)
+            remarks = (explain(r, record.guests.get(n)) for n, r in enumerate(record.reasons))
+            why = "".join(f"  node{n}: {remark}" for n, remark in enumerate(remarks) if remark)
             self._console.print(
                 f"round {record.round:>3}  model {record.model[:12]} on {news.nodes} honest nodes"
                 f"  trust {trust}  {_headline(record)}{why}"
@@ -78,7 +79,7 @@ class View:
                 cells[4] = _headline(node.last)
             if newest:
                 cells[2:4] = (f"{each[node.index]:.2f}" for each in (newest.trust, newest.weights))
-            remark = _remark(node, newest.reasons[node.index] if newest and newest.reasons else [])
+            remark = _remark(node, newest)
             row = (Text(cell) for cell in (f"node{node.index}", *cells, remark))
             table.add_row(*row, style="red" if node.flags else None)
         return table
@@ -91,10 +92,11 @@ def _headline(record: Record) -> str:
     return ""
 
 
-def _remark(node: NodeProcess, reasons: list[str]) -> str:
+def _remark(node: NodeProcess, newest: Record | None) -> str:
+    reasons = newest.reasons[node.index] if newest and newest.reasons else []
     remarks = ["EXCLUDED"] if "excluded" in reasons else ["Byzantine"] * bool(node.flags) + reasons
     if node.failed:
         remarks.append("down")
     elif node.status is None and not node.last:
         remarks.append("training" if node.started else "starting")
-    return explain(remarks)
+    return explain(remarks, newest.guests.get(node.index) if newest else None)

@@ -59,6 +59,9 @@ class Local(Section):
         gt=0,
         description="Seconds after which training has failed. Unset, only a hung task is stopped.",
     )
+    witness: bool = Field(
+        True, description="Whether to try guests' updates on this site's data, and report on them."
+    )
     peer_timeout: float = Field(
         10, ge=3, description="Seconds of silence after which a peer counts as gone."
     )
@@ -140,6 +143,8 @@ def validated(model: type[M], tree: Tree, prefix: str = "", source: str = "") ->
     if error["type"] == "missing":
         raise UsageError(f"the setting {key} is missing{source}; add it")
     cause = error["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+    if not key:  # settings that do not go together
+        raise UsageError(cause)
     raise UsageError(f"{key} cannot be {error['input']!r}{source}: {cause}")
 
 

@@ -61,6 +61,7 @@ def describe(
         "frozen": frozen,
         "failing": failing,
         "damage": damage,
+        "guests": {},
         **final.summary(ids),
         "signers": [ids[seat] for seat, _ in certificate.signatures] if certificate else [],
     }

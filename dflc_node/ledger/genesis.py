@@ -122,6 +122,7 @@ class Genesis:
         voters = [member.as_voter(id) for id, member in enumerate(self.document.members)]
         self.membership = Membership(self.digest, voters)
         nodes = self.membership.quorums.nodes
+        self.settings.check_members(nodes)
         signed = endorsed_bytes(self.digest.hex())
         if endorsements and not (
             len(endorsements) == nodes
@@ -176,8 +177,9 @@ def _fingerprint(settings: Agreed) -> str:
     from dflc_node.aggregation import rules, selftest  # with numpy
 
     selftest.check_arithmetic()
-    size = selftest.NODES, selftest.FAULTY
-    return selftest.fingerprint(rules.build_rule(settings.aggregation, *size, dict(settings.trust)))
+    size, sizes = (selftest.NODES, selftest.FAULTY), selftest.SIZES if settings.weights else ()
+    rule = rules.build_rule(settings.aggregation, *size, dict(settings.trust), sizes)
+    return selftest.fingerprint(rule)
 
 
 def _read_upgrade(document: GenesisDocument, source: object) -> tuple[Genesis | None, State | None]:

@@ -10,9 +10,11 @@ from weakref import WeakKeyDictionary
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 
 from dflc_node.aggregation.codec import Codec, Encoded
 from dflc_node.aggregation.layout import BLOCK, Array, Float32s, raw, views
+from dflc_node.aggregation.reports import Report
 from dflc_node.errors import check_format
 from dflc_node.ledger.genesis import Genesis
 from dflc_node.wire import frames
@@ -20,7 +22,7 @@ from dflc_node.wire.blobs import Blob, Bytes
 from dflc_node.wire.faults import Fault, FaultError
 from dflc_node.wire.messages import Count, Proof, Record
 
-FORMAT = 1
+FORMAT = 2
 MAX_DELAY = 7 * 24 * 3600 * 1000
 _PROOF_BYTES = 400
 
@@ -30,6 +32,8 @@ class Trailer(Record, frozen=True):
     delay: Annotated[int, msgspec.Meta(ge=0, le=MAX_DELAY)]  # milliseconds for the next proposal
     proofs: tuple[Proof, ...]
     buffers: tuple[Count, ...]  # ascending places in the layout
+    age: Count = 0  # by how many rounds the update is late
+    report: Report = Report()  # on the guests' parts that wait in the parent state
 
     def framed(self) -> bytes:
         body = frames.encode(self)
@@ -42,6 +46,10 @@ class Payload(NamedTuple):
     update: Encoded | None
     buffers: dict[str, Array]
 
+    def amended(self, **changes: object) -> list[Bytes]:
+        """The same bytes, with these fields of the trailer changed."""
+        return [self.body, replace(self.trailer, **changes).framed()]
+
 
 _TRAILER = msgspec.msgpack.Decoder(Trailer)
 
@@ -53,15 +61,22 @@ class Payloads:
         self._membership = genesis.membership
         self._layout = layout = genesis.layout
         self.codec = Codec(layout, genesis.settings.codec)
+        self._staleness = genesis.settings.staleness
+        quorums = genesis.membership.quorums
         self._trailer_limit = (
-            32 + genesis.membership.quorums.faulty * _PROOF_BYTES + 5 * len(layout.buffers)
+            48 + quorums.faulty * _PROOF_BYTES + 5 * len(layout.buffers) + 2 * quorums.nodes
         )
         self.limit = self.codec.nbytes + layout.buffer_bytes + self._trailer_limit + 4
         # A payload is checked, aggregated, and then read again as its sender's last update.
         self._parsed = WeakKeyDictionary[Blob, Payload]()
 
     def write(
-        self, update: memoryview, model: memoryview, delay: int, proofs: tuple[Proof, ...]
+        self,
+        update: memoryview,
+        model: memoryview,
+        delay: int,
+        proofs: tuple[Proof, ...],
+        report: Report = Report(),
     ) -> Iterator[Bytes]:
         """`update` is laid out as a model: each parameter's change, and each buffer's new value."""
         layout, changes = self._layout, self._layout.flat(update)
@@ -74,7 +89,7 @@ class Payloads:
         if changed or changes[:BLOCK].any() or changes.any():
             yield from self.codec.write(chunk.of(changes) for chunk in layout.chunks)
             yield from changed.values()
-        yield self.trailer(delay, proofs, tuple(changed))
+        yield self.trailer(delay, proofs, tuple(changed), report=report)
 
     def write_change(self, change: Float32s, delay: int) -> Iterator[Bytes]:
         """An update that leaves the buffers as they are."""
@@ -82,11 +97,16 @@ class Payloads:
         yield self.trailer(delay, ())
 
     def trailer(
-        self, delay: int, proofs: tuple[Proof, ...], buffers: tuple[int, ...] = ()
+        self,
+        delay: int,
+        proofs: tuple[Proof, ...],
+        buffers: tuple[int, ...] = (),
+        age: int = 0,
+        report: Report = Report(),
     ) -> bytes:
         """On its own, this is an empty update."""
         carried = proofs[: self._membership.quorums.faulty]
-        return Trailer(FORMAT, min(delay, MAX_DELAY), carried, buffers).framed()
+        return Trailer(FORMAT, min(delay, MAX_DELAY), carried, buffers, age, report).framed()
 
     def read(self, blob: Blob) -> Payload:
         """Split a payload that has passed the check."""
@@ -107,6 +127,8 @@ class Payloads:
             return Fault.BAD_PAYLOAD
         if (
             trailer.format != FORMAT
+            or trailer.age > self._staleness
+            or not trailer.report.is_sound(self._membership.quorums.nodes)
             or (update is not None and not update.in_range())
             or not all(map(_is_sound, buffers.values()))
         ):

@@ -1,8 +1,10 @@
 """Agreed settings. They are part of the genesis, so every node has the same."""
 
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, JsonValue, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, model_validator
+
+from dflc_node.errors import UsageError
 
 Aggregation = Literal[
     "d2ts",
@@ -12,6 +14,14 @@ Aggregation = Literal[
     "median",
     "trimmed-mean",
 ]
+Size = Annotated[float, Field(ge=1e-6, le=1e12)]
+
+
+def _listed(value: object) -> object:
+    """`--set` takes a list with or without its brackets."""
+    if isinstance(value, str):
+        return value.strip("[]() ").split(",")
+    return [value] if isinstance(value, int | float) else value
 
 
 class Section(BaseModel):
@@ -46,8 +56,13 @@ class Trust(Section):
     memory: float = Field(
         0.1, ge=0.001, le=1, description="The share of a round's cosines in their moving average."
     )
+    guests: bool = Field(
+        True,
+        description="Whether an unusual site's update counts, once witnesses have tried it. "
+        "False is the strict rule, for sites whose data is alike.",
+    )
     slack: float = Field(
-        1.3, ge=1, le=100, description="Updates are clipped to this times an honest one's length."
+        1.1, ge=1, le=100, description="Updates are clipped to this times an honest one's length."
     )
     solitary: float = Field(
         0.025,
@@ -76,7 +91,31 @@ class Agreed(Section):
     waiting: Literal["adaptive", "synchronized", "none"] = Field(
         "adaptive", description="When a node proposes, and whether late ones get a grace."
     )
+    weights: Annotated[tuple[Size, ...] | None, BeforeValidator(_listed)] = Field(
+        None,
+        min_length=1,
+        description="Each member's size, such as its number of examples. Unset, all are equal.",
+    )
+    staleness: int = Field(
+        30,
+        ge=0,
+        le=1000,
+        description="For how many rounds an update that missed its round can still count.",
+    )
     seed: int = Field(0, ge=0, lt=2**32, description="Seeds the initial weights and the data.")
     grace: Grace = Field(default_factory=Grace.model_construct)
     trust: Trust = Field(default_factory=Trust.model_construct)
     task: dict[str, JsonValue] = Field({}, description="The task's options.")
+
+    @model_validator(mode="after")
+    def _weights_apply(self) -> Self:
+        if self.weights and self.aggregation not in ("d2ts", "mean"):
+            raise ValueError(f"{self.aggregation} cannot use `weights`; choose d2ts or mean")
+        return self
+
+    def check_members(self, nodes: int) -> None:
+        if self.weights and len(self.weights) != nodes:
+            raise UsageError(
+                f"weights has {len(self.weights)} sizes for {nodes} members; give one for each, "
+                "as in --set weights=" + ",".join(["100"] * min(nodes, 4))
+            )

@@ -39,6 +39,8 @@ class State(msgspec.Struct, frozen=True, dict=True, tag_field="format", tag=FORM
     delay: Count  # milliseconds
     history: Digest | None  # the last aggregate, and the rule's state
     latest: tuple[Digest | None, ...]  # each node's last payload that held an update
+    course: Digest | None = None  # the moving average of the aggregates, while there are guests
+    guests: tuple[tuple[Seat, float], ...] = ()  # each, with how much of its last update counted
 
     @classmethod
     def first(cls, genesis: bytes, model: bytes, nodes: int) -> Self:
@@ -77,7 +79,9 @@ class State(msgspec.Struct, frozen=True, dict=True, tag_field="format", tag=FORM
     @cached_property
     def needs(self) -> tuple[bytes, ...]:
         """The blobs that the next round's step reads."""
-        return tuple(dict.fromkeys(filter(None, (self.model, self.history, *self.latest))))
+        return tuple(
+            dict.fromkeys(filter(None, (self.model, self.history, self.course, *self.latest)))
+        )
 
     def summary(self, ids: Sequence[int]) -> dict[str, object]:
         """The part of a line of rounds.jsonl that is the same on every honest node.
@@ -90,6 +94,7 @@ class State(msgspec.Struct, frozen=True, dict=True, tag_field="format", tag=FORM
             return [found.get(id, blank) for id in range(max(ids) + 1)]
 
         reasons = (list(map(label, Reason(flags))) if flags else [] for flags in self.reasons)
+        guests = {str(ids[seat]): counted for seat, counted in self.guests}
         return {
             "round": self.round,
             "state": self.digest.hex(),
@@ -99,6 +104,7 @@ class State(msgspec.Struct, frozen=True, dict=True, tag_field="format", tag=FORM
             "trust": by_id(self.trust, 0.0),
             "excluded": sorted(ids[seat] for seat in self.excluded),
             "reasons": by_id(reasons, []),
+            **({"guests": guests} if guests else {}),
         }
 
 

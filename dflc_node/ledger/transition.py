@@ -2,16 +2,18 @@
 
 from collections.abc import Callable, Collection, Iterator, Mapping
 from itertools import chain
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
 
-from dflc_node.aggregation.codec import Codec, Encoded, Encoder
+from dflc_node.aggregation.codec import Codec
 from dflc_node.aggregation.exact import flushed, lower_median
 from dflc_node.aggregation.layout import Float32s, raw
 from dflc_node.aggregation.reasons import Reason
-from dflc_node.aggregation.rule import RuleState, Updates, Verdict
+from dflc_node.aggregation.rule import Entry, Part, Past, RuleState, Updates, Verdict
 from dflc_node.aggregation.rules import build_rule
+from dflc_node.aggregation.step import Step
 from dflc_node.consensus.context import RoundConfig
 from dflc_node.errors import DflcError
 from dflc_node.ledger.genesis import Genesis
@@ -33,6 +35,14 @@ def check_culprits(culprits: Collection[int], quorums: Quorums) -> None:
         )
 
 
+class _Made(NamedTuple):
+    """The blobs that a step replaces."""
+
+    model: Blob
+    history: Blob | None
+    course: Blob | None
+
+
 class Transition:
     def __init__(
         self, genesis: Genesis, make_blob: MakeBlob, pause: Callable[[], None] = lambda: None
@@ -46,8 +56,13 @@ class Transition:
         self._make_blob = make_blob
         agreed, quorums = genesis.settings, self._quorums
         self._rule = build_rule(
-            agreed.aggregation, quorums.nodes, quorums.faulty, dict(agreed.trust)
+            agreed.aggregation,
+            quorums.nodes,
+            quorums.faulty,
+            dict(agreed.trust),
+            agreed.weights or (),
         )
+        self.hears_witnesses = self._rule.hears_witnesses
         self._inherited = genesis.state.trust if genesis.previous else None
 
     def config(self, parent: State) -> RoundConfig:
@@ -63,29 +78,33 @@ class Transition:
         proofs = self._proofs(parent, payloads)
         counted = {n: p for n, p in payloads.items() if p.update is not None and n not in proofs}
         weights, trust = np.zeros(len(nodes)), np.array(parent.trust)
-        model, history, latest = parent.model, parent.history, list(parent.latest)
-        blobs = dict(before.blobs)
+        kept = (
+            before.blobs[digest] if digest else None for digest in (parent.history, parent.course)
+        )
+        made = _Made(before.blobs[parent.model], *kept)
+        latest, guests = list(parent.latest), dict[int, float]()
 
         reasons = np.full(len(nodes), Reason.ABSENT.value)
         reasons[list(payloads)], reasons[list(counted)] = Reason.EMPTY, Reason.TOO_FEW
         reasons[list(proofs)] = Reason.EXCLUDED
 
         if len(counted) >= self._quorums.updates_needed(len(proofs)):
-            verdict, made, remembered = self._aggregate(before, counted)
-            weights[list(counted)], trust, reasons[list(counted)] = verdict
-            model, blobs[made.digest] = made.digest, made
-            if remembered:
-                history = remembered.digest
-                blobs |= {blob.digest: blob for blob in (remembered, *agreed.values())}
-                for node in counted:
-                    latest[node] = agreed[node].digest
+            verdict, made = self._aggregate(before, counted, proofs.keys())
+            weights[list(counted)], trust, reasons[list(counted)] = verdict[:3]
+            for node, guest in verdict.guests.items():
+                weights[node] += guest.added.own
+                reasons[node] |= guest.reasons
+                guests[node] = guest.counted
+            for node, payload in counted.items():
+                reasons[node] |= Reason.LATE * bool(payload.trailer.age)
+                latest[node] = agreed[node].digest if made.history else None
 
         present = np.array([node in payloads for node in nodes])
         presence = np.array(parent.presence) * (1 - PRESENCE_RATE) + PRESENCE_RATE * present
         state = State(
             round=parent.round + 1,
             parent=parent.digest,
-            model=model,
+            model=made.model.digest,
             subset=tuple((node, agreed[node].digest) for node in payloads),
             weights=tuple(weights.tolist()),
             trust=tuple(0.0 if node in proofs else float(trust[node]) for node in nodes),
@@ -93,10 +112,27 @@ class Transition:
             presence=tuple(flushed(presence).tolist()),
             proofs=tuple(proofs[culprit] for culprit in sorted(proofs)),
             delay=self._delay(payloads),
-            history=history,
+            history=made.history.digest if made.history else None,
             latest=tuple(None if node in proofs else latest[node] for node in nodes),
+            course=made.course.digest if made.course else None,
+            guests=tuple(guests.items()),
         )
+        blobs = before.blobs | {blob.digest: blob for blob in (*made, *agreed.values()) if blob}
         return Snapshot(state, {digest: blobs[digest] for digest in state.needs})
+
+    def waiting(self, snapshot: Snapshot) -> dict[int, Part]:
+        """The guests' parts that witnesses are to try on this state's model."""
+        parts = self._rule.waiting(self._memory(snapshot)) if snapshot.state.course else {}
+        return {node: part for node, part in parts.items() if snapshot.state.latest[node]}
+
+    def past(self, snapshot: Snapshot, excluded: Collection[int] = ()) -> Past:
+        state, blobs = snapshot
+        latest = [
+            self.payloads.read(blobs[digest]).update if digest and node not in excluded else None
+            for node, digest in enumerate(state.latest)
+        ]
+        kept = (state.history, state.course)
+        return Past(latest, *(self._codec.read(blobs[d].data) if d else None for d in kept))
 
     def _proofs(self, parent: State, payloads: Mapping[int, Payload]) -> dict[int, Proof]:
         proofs: dict[int, Proof] = {}
@@ -112,42 +148,33 @@ class Transition:
         return estimates[min(max(self._rank or highest, self._quorums.one_honest), highest) - 1]
 
     def _aggregate(
-        self, before: Snapshot, counted: Mapping[int, Payload]
-    ) -> tuple[Verdict, Blob, Blob | None]:
-        """With the new model, and the new history of a rule that keeps one."""
-        encoded = [payload.update for payload in counted.values() if payload.update is not None]
-        previous = [
-            self.payloads.read(before.blobs[digest]).update if digest else None
-            for digest in (before.state.latest[node] for node in counted)
-        ]
-        aggregate, memory = self._history(before)
-        updates = Updates(self._codec, np.array(list(counted)), encoded, previous, aggregate)
-        verdict = self._rule.weigh(memory, updates)
-
-        step, history = self._rule.combine(updates, verdict.weights), list[Bytes]()
-        step = self._recorded(step, history) if memory else step
-        model = self._make_blob(self._model(before.model, counted, step))
+        self, before: Snapshot, counted: Mapping[int, Payload], excluded: Collection[int]
+    ) -> tuple[Verdict, _Made]:
+        entries = {
+            node: Entry(update, trailer.age, trailer.report)
+            for node, (trailer, _, update, _) in counted.items()
+            if update is not None
+        }
+        memory, past = self._memory(before), self.past(before, excluded)
+        step = Step(self._rule, memory, Updates(self._codec, entries, past))
+        model = self._make_blob(self._model(before.model, counted, step.chunks()))
+        if not memory:
+            return step.verdict, _Made(model, None, None)
         stored = encode({name: raw(part) for name, part in sorted(memory.items())})
-        return verdict, model, self._make_blob([*history, stored]) if memory else None
+        history = self._make_blob([*step.aggregate, stored])
+        course = self._make_blob(step.course(history.data)) if step.verdict.steer else None
+        return step.verdict, _Made(model, history, course)
 
-    def _history(self, before: Snapshot) -> tuple[Encoded | None, RuleState]:
+    def _memory(self, snapshot: Snapshot) -> RuleState:
         """The blob holds the last aggregate, and then a map from each part's name to its values."""
         memory = self._rule.start()
-        if before.state.history is None:
-            return None, self._rule.resume(np.array(self._inherited)) if self._inherited else memory
-        data = before.blobs[before.state.history].data
+        if snapshot.state.history is None:
+            return self._rule.resume(np.array(self._inherited)) if self._inherited else memory
+        data = snapshot.blobs[snapshot.state.history].data
         stored = msgspec.msgpack.decode(data[self._codec.nbytes :], type=dict[str, bytes])
         for name in memory.keys() & stored:
             memory[name][...] = np.frombuffer(stored[name]).reshape(memory[name].shape)
-        return self._codec.read(data), memory
-
-    def _recorded(self, step: Iterator[Float32s], pieces: list[Bytes]) -> Iterator[Float32s]:
-        """Encodes each chunk while it is still in cache."""
-        encoder = Encoder(self._codec)
-        for chunk, total in zip(self._layout.chunks, step, strict=True):
-            pieces.append(encoder.mantissas(chunk, total))
-            yield total
-        pieces.append(encoder.exponents())
+        return memory
 
     def _model(
         self, model: memoryview, counted: Mapping[int, Payload], step: Iterator[Float32s]

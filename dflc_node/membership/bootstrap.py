@@ -78,6 +78,7 @@ class Plan(NamedTuple):
         self, nodes: int, make_blob: MakeBlob, build: BuildBlank = built_apart
     ) -> tuple[TrainingSpec, Blob, Blob | None]:
         """The first model and its frozen base: those of the source, or else the task's."""
+        self.agreed.check_members(nodes)
         origin = None
         if self.source:
             states, _, model, genesis = final_model(self.source, self.round)

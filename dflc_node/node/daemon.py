@@ -33,6 +33,7 @@ from dflc_node.node.events import Events, Final, Finished, Stored
 from dflc_node.node.hooks import FaultHooks
 from dflc_node.node.progress import Progress
 from dflc_node.node.rounds.deadlines import Deadlines
+from dflc_node.node.rounds.offers import Offers
 from dflc_node.node.rounds.runner import TaskRunner
 from dflc_node.node.rounds.timers import Timers
 from dflc_node.node.rounds.trainer import Trainer
@@ -122,8 +123,17 @@ class Node:
         self._deadlines = Deadlines(agreed, me, monotonic())
         Timers(driver, self._deadlines, executor, events, self._links.receiving)
         self._round_log = RoundLog(home, disk.ledger, disk.known_final, executor, events)
+        self._offers = Offers(me, agreed.staleness, driver, payloads, disk.blobs.make, events)
         self._trainer = Trainer(
-            genesis, me, driver, runner, hooks, self._deadlines, events, disk.blobs.make
+            genesis,
+            me,
+            driver,
+            self._offers,
+            runner,
+            hooks,
+            self._deadlines,
+            events,
+            disk.blobs.make,
         )
 
         self._narrator = Narrator(self.status, events)
@@ -141,6 +151,7 @@ class Node:
                     self._sync.run(),
                     self._sync_server.run(),
                     self._trainer.run(),
+                    self._offers.run(),
                     self._server.run(web),
                     self._narrator.run(),
                     self._hooks.run(),

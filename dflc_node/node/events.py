@@ -126,3 +126,16 @@ class Trained(NamedTuple):
 class TrainingFailed(NamedTuple):
     round: int
     cause: str
+
+
+class Delivered(NamedTuple):
+    """This node's proposal has reached a quorum."""
+
+    sent_at: float
+
+
+class LeftOut(NamedTuple):
+    """A round was decided without this node."""
+
+    round: int
+    cause: str

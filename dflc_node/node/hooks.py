@@ -1,5 +1,7 @@
 """The seams at which a node can be made to misbehave. An honest node passes all through."""
 
+from collections.abc import Callable, Sequence
+
 from dflc_node.aggregation.layout import Float32s
 from dflc_node.consensus.context import LocalIdentity
 from dflc_node.home.home import Home
@@ -9,6 +11,7 @@ from dflc_node.ledger.state import State
 from dflc_node.network.mesh import Mesh
 from dflc_node.node.driver.outbox import Send
 from dflc_node.replica.replica import Replica
+from dflc_node.tasks.hosted import HostedTask
 from dflc_node.tasks.task import Taint
 from dflc_node.wire.blobs import Blob
 from dflc_node.wire.messages import Message
@@ -31,6 +34,11 @@ class FaultHooks:
 
     def heard(self, message: Message) -> None:
         """Sees the messages that arrive."""
+
+    def lend(
+        self, tasks: Callable[[], Sequence[HostedTask]], update: memoryview, model: memoryview
+    ) -> None:
+        """Before each training: tasks that `payload` may train with, and the agreed model."""
 
     def taints(self, round: int) -> list[Taint]:
         """The changes to make to a built-in task's data in this round."""

@@ -18,6 +18,7 @@ log = logging.getLogger(__name__)
 
 Maker = Literal["make", "blank"]
 VISION_STEPS = {"lenet5": 50, "resnet18": 20, "resnet50": 20, "mlp": 10}
+WITNESSED = 256  # the most examples on which a built-in task tries another site's update
 _BACKDOOR = "Also report `backdoor_success`, the share of triggered inputs that get the target."
 
 
@@ -25,8 +26,12 @@ def _partition(partition: str) -> str:
     partition = "".join(partition.lower().split())
     kind, _, number = partition.partition(":")
     positive = re.fullmatch(r"\d{0,6}\.?\d{1,6}", number) and float(number) > 0
-    if not (re.fullmatch("iid|lone:[1-9]", partition) or (kind == "dirichlet" and positive)):
-        raise ValueError("write iid, dirichlet:0.5 with any positive number, or lone:2 with 1 to 9")
+    fixed = re.fullmatch(r"iid|rotated|inverted|occluded|lone:[1-9]|large:[1-9]\d{0,2}", partition)
+    if not (fixed or (kind == "dirichlet" and positive)):
+        raise ValueError(
+            "write iid, dirichlet:0.5 with any positive number, lone:2 with 1 to 9, large:10 with "
+            "1 to 999, rotated, inverted or occluded"
+        )
     return partition
 
 
@@ -54,7 +59,9 @@ class VisionAgreed(Section):
         "lenet5", description="The network to train."
     )
     partition: Annotated[str, AfterValidator(_partition)] = Field(
-        "iid", description="How sites share the images: iid, dirichlet:ALPHA or lone:CLASSES."
+        "iid",
+        description="How sites share the images: iid, dirichlet:ALPHA, or with site 0 unusual: "
+        "lone:CLASSES, large:TIMES, rotated, inverted or occluded.",
     )
     incremental: bool | Annotated[float, Field(ge=0, le=1)] = Field(
         False, description="The share of its images that a site gains each round; true is 0.05."
@@ -70,6 +77,7 @@ class VisionLocal(Section):
     steps: int | None = Field(
         None, ge=1, le=10_000, description="Training steps a round. Unset, it follows the network."
     )
+    optimizer: Literal["sgd", "adam"] = Field("sgd", description="What trains the network.")
     tests: int | None = Field(
         None, ge=1, description="Test images to evaluate on. Unset, all, or 1,000 for a ResNet."
     )
@@ -105,6 +113,11 @@ def scaled(name: str, options: dict[str, Any], factor: int) -> dict[str, Any]:
     if name not in TASKS or "steps" not in options:
         return options
     return options | {"steps": factor * (options["steps"] or VISION_STEPS[options["network"]])}
+
+
+def witnessed(trained: int) -> int:
+    """The examples for a loss. A forward pass is a third of a step, so it costs 1/18 as much."""
+    return min(max(trained // 6, 32), WITNESSED)
 
 
 def is_same_kind(one: str, other: str) -> bool:

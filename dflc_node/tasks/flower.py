@@ -4,12 +4,13 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
+from numpy.random import SeedSequence
 
 from dflc_node.aggregation.layout import Array, Weights
 from dflc_node.aggregation.structure import DTYPES, Structure, Tensor
 from dflc_node.errors import DflcError, UsageError
 from dflc_node.tasks.measuring import as_metrics
-from dflc_node.tasks.pytorch import enter_round, use_device
+from dflc_node.tasks.pytorch import enter, use_device
 from dflc_node.tasks.task import Site, Task, Turn
 
 Config = dict[str, Any]
@@ -57,7 +58,7 @@ class FlowerTask(Task):
         self._loaded = {**model.parameters, **model.buffers}
 
     def train(self, turn: Turn, update: Weights) -> None:
-        enter_round(self._site, turn)
+        enter(self._site, turn.entropy)
         self._round = turn.round
         arrays, examples, _ = self._client.fit(self._copies(), self._config())
         after = _named(arrays if examples else self._copies())
@@ -80,6 +81,10 @@ class FlowerTask(Task):
         use_device(self._site.device)
         loss, examples, metrics = self._client.evaluate(self._copies(), self._config())
         return {"loss": loss} | as_metrics(metrics) if examples else {}
+
+    def loss(self, entropy: SeedSequence) -> float | None:
+        enter(self._site, entropy)
+        return super().loss(entropy)
 
     def _copies(self) -> list[Array]:
         """The client may keep them, and write to them."""

@@ -1,7 +1,10 @@
 """A task that has joined a cluster, as a node or the simulator calls it, wherever it runs."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Protocol
+
+from numpy.random import SeedSequence
 
 from dflc_node.aggregation.layout import Layout, Weights
 from dflc_node.tasks.clock import TurnClock
@@ -18,8 +21,14 @@ class HostedTask(Protocol):
 
     def evaluate(self) -> dict[str, float]: ...
 
-    def train(self, round: int, taints: Sequence[Taint]) -> None:
-        """Fill the update buffer that the task was given."""
+    def load_draft(self) -> None:
+        """Take up the model that the caller has put in the update buffer, to try it out."""
+
+    def loss(self, round: int) -> float | None:
+        """Of the loaded model. Within a round it is always on the same data."""
+
+    def train(self, round: int, taints: Sequence[Taint], *, brief: bool = False) -> None:
+        """Fill the update buffer. A brief turn has expired from the start."""
 
 
 class LocalTask:
@@ -30,29 +39,45 @@ class LocalTask:
         task: Task,
         site: Site,
         layout: Layout,
-        update: memoryview | None,
+        update: memoryview,
         clock: TurnClock | None = None,
+        around: Callable[[], AbstractContextManager[object]] = nullcontext,
     ) -> None:
-        """Without `update`, the result is not wanted. Without `clock`, no turn ever expires."""
+        """Only rank 0 fills `update`. Without `clock`, no turn ever expires.
+
+        The task's code runs inside `around`.
+        """
         self._task = task
         self._site = site
         self._layout = layout
-        self._update = Weights({}, {}) if update is None else layout.named(update)
+        self._draft = layout.named(update)
+        self._update = Weights({}, {}) if site.rank else self._draft
         self._clock = clock
+        self._around = around
+        self._witnessing = site.entropy(0).generate_state(4).tolist()
 
     def load(self, model: Blob) -> None:
-        with failures_caught():
+        with self._around(), failures_caught():
             self._task.load(self._layout.named(model.data))
 
+    def load_draft(self) -> None:
+        with self._around(), failures_caught():
+            self._task.load(self._draft)
+
+    def loss(self, round: int) -> float | None:
+        with self._around(), failures_caught():
+            return self._task.loss(SeedSequence([*self._witnessing, round]))
+
     def evaluate(self) -> dict[str, float]:
-        with failures_caught():
+        with self._around(), failures_caught():
             return as_metrics(self._task.evaluate())
 
-    def train(self, round: int, taints: Sequence[Taint]) -> None:
+    def train(self, round: int, taints: Sequence[Taint], *, brief: bool = False) -> None:
         def show(examples: Examples) -> None:
             for taint in taints:
                 taint(examples)
 
         expired = self._clock.start_turn() if self._clock else Turn.expired
-        with failures_caught():
-            self._task.train(Turn(round, expired, show, self._site.entropy(round)), self._update)
+        turn = Turn(round, (lambda: True) if brief else expired, show, self._site.entropy(round))
+        with self._around(), failures_caught():
+            self._task.train(turn, self._update)

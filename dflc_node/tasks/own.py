@@ -22,6 +22,9 @@ class TaskError(DflcError):
         self.exit_status = exit_status
         self.__notes__ = [traceback] if traceback else []  # for whoever reports the error
 
+    def in_full(self) -> str:
+        return f"{self}\n{self.traceback}".rstrip()
+
 
 @contextmanager
 def failures_caught() -> Iterator[None]:

@@ -1,13 +1,14 @@
 """A PyTorch module and its training loop, as a task."""
 
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
+from typing import Any, SupportsFloat
 
 import numpy as np
 import torch
+from numpy.random import SeedSequence
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
@@ -36,16 +37,24 @@ def use_device(device: str) -> None:
         torch.cuda.set_device(device)
 
 
-def enter_round(site: Site, turn: Turn) -> None:
-    """Shuffles, dropout and privacy noise come from the turn's secret."""
+def enter(site: Site, entropy: SeedSequence) -> None:
+    """Before the user's code runs: shuffles, dropout and privacy noise come from this secret."""
     use_device(site.device)
-    seed_generators(turn.entropy)
+    seed_generators(entropy)
+
+
+def on_device(examples: Sequence[Any], site: Site) -> tuple[torch.Tensor, torch.Tensor]:
+    """A built-in task's inputs and labels."""
+    inputs, labels = (torch.from_numpy(array).to(site.device) for array in examples[:2])
+    return inputs, labels
 
 
 class TorchTask(Task):
-    """A model, a function that trains it for one round, and optionally one that measures it.
+    """A model, a function that trains it for one round, and optionally two that measure it.
 
     The node puts the agreed weights into `model` in place, so an optimizer can outlive a round.
+    `loss` is on a small batch of this site's data. The node calls it to try out other sites'
+    updates, and falls back on `evaluate`.
     """
 
     def __init__(
@@ -53,8 +62,11 @@ class TorchTask(Task):
         model: nn.Module,
         train: Callable[[Any, Turn], object],
         evaluate: Callable[[Any], Mapping[str, Any]] | None = None,
+        *,
+        loss: Callable[[Any], SupportsFloat] | None = None,
     ) -> None:
         self._model = model
+        self._loss = loss
         self._train = train
         self._evaluate = evaluate
         self._site = Site(0, 1, "cpu", 0, {})
@@ -97,7 +109,7 @@ class TorchTask(Task):
         self._loaded = model
 
     def train(self, turn: Turn, update: Weights) -> None:
-        enter_round(self._site, turn)
+        enter(self._site, turn.entropy)
         self._model.train()
         for part in self._resting:
             part.training = False
@@ -123,6 +135,12 @@ class TorchTask(Task):
         use_device(self._site.device)
         self._model.eval()
         return self._evaluate(self._model) if self._evaluate else {}
+
+    @torch.no_grad()
+    def loss(self, entropy: SeedSequence) -> float | None:
+        enter(self._site, entropy)
+        self._model.eval()
+        return float(self._loss(self._model)) if self._loss else super().loss(entropy)
 
     def _tensors(self) -> dict[str, torch.Tensor]:
         state = self._model.state_dict(keep_vars=True)

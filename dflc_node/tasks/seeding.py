@@ -29,6 +29,11 @@ def seed_generators(entropy: SeedSequence) -> None:
     fill_cpu_generator(derived(b"cpu", 4 * _WORDS))
 
 
+def seeded_generator() -> np.random.Generator:
+    """One that follows from the last `seed_generators`."""
+    return np.random.default_rng(random.getrandbits(128))
+
+
 def fill_cpu_generator(words: bytes) -> None:
     """Replace the whole state just after `manual_seed`, of which the CPU uses only 32 bits."""
     state = torch.get_rng_state()

@@ -9,6 +9,7 @@ from numpy.random import SeedSequence
 
 from dflc_node.aggregation.layout import Array, Weights
 from dflc_node.aggregation.structure import Structure
+from dflc_node.tasks.measuring import as_loss, as_metrics
 
 
 @dataclass(frozen=True)
@@ -94,3 +95,10 @@ class Task(ABC):
     @abstractmethod
     def evaluate(self) -> Mapping[str, Any]:
         """Measure the model that was loaded. Callers pass the result through `as_metrics`."""
+
+    def loss(self, entropy: SeedSequence) -> float | None:
+        """How badly the loaded model fits some of this site's data, which `entropy` chooses.
+
+        The node compares models by it, as a witness. None if the task cannot tell.
+        """
+        return as_loss(as_metrics(self.evaluate()))

@@ -31,7 +31,7 @@ th {{ white-space: nowrap }}
 </style>
 """
 _SIGNATURE = "".join(_HEAD.splitlines(keepends=True)[:3]).encode()
-_COLUMNS = ("Node", "In subsets", "Mean weight", "Last trust", "Byzantine")
+_COLUMNS = ("Node", "In subsets", "Mean weight", "Last trust", "As a guest", "Byzantine")
 
 
 def write(folder: Path, target: Path) -> None:
@@ -76,11 +76,15 @@ def _row(history: History, node: int) -> str:
     if node in lines[-1].excluded:
         since = next(line.round for line in lines if node in line.excluded)
         remarks.append(f"excluded in round {since}, for equivocating")
+    counted = [line.guests[node] for line in lines if node in line.guests]
     cells = (
         f"node{node}",
         f"{fmean(node in line.included for line in lines):.0%}",
         f"{fmean(line.weights[node] for line in lines):.3f}",
         f"{lines[-1].trust[node]:.2f}",
+        f"{len(counted):,} of {len(lines):,} rounds, {fmean(counted):.0%} counted"
+        if counted
+        else "",
         "; ".join(remarks),
     )
     opening = '<tr class="bad">' if remarks else "<tr>"

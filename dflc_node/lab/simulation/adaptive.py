@@ -6,7 +6,7 @@ import numpy as np
 
 from dflc_node.aggregation.layout import Float32s
 from dflc_node.byzantine.catalogue import Kind
-from dflc_node.byzantine.crafted import Crafted, outlier
+from dflc_node.byzantine.crafted import Crafted, outlier, usual_length, with_length
 from dflc_node.lab.simulation.schemes import Outlook
 from dflc_node.wire.blobs import Blob
 
@@ -33,9 +33,7 @@ class Adaptive(Crafted):
 
     def craft(self, honest: Float32s, own: Float32s) -> Float32s:
         mean, direction = honest.mean(axis=0), self.direction(honest, own)
-        unit = direction * (
-            np.linalg.norm(honest, axis=1).mean() / (np.linalg.norm(direction) or 1)
-        )
+        unit = with_length(direction, usual_length(honest))
 
         def gain(change: Float32s) -> tuple[float, float]:
             step, trust = self.foresee(self.wrap(change))

@@ -38,14 +38,15 @@ def simulate(
     every: int = 0,
     settings: Settings | None = None,
     sites: Mapping[int, Settings] | None = None,
+    slow: Mapping[int, int] | None = None,
     jobs: int = 0,
     executor: Executor | None = None,
 ) -> list[Row]:
     """Run every combination of the choices, as `dflc simulate` does, and return its CSV's rows.
 
     `task` is anything that `--task` takes, or a function that makes the task from a `Site`.
-    `sites` holds local settings by node. The runs go to `jobs` processes, by default one a core,
-    or else to `executor`, which is not shut down.
+    `sites` holds local settings by node, and `slow` the rounds that a node's training takes. The
+    runs go to `jobs` processes, by default one a core, or else to `executor`, which stays open.
     """
     if whole("jobs", jobs, 0) and executor is not None:
         raise UsageError("give only one of jobs and executor; an executor has its own workers")
@@ -65,6 +66,7 @@ def simulate(
         every=every,
         settings=settings,
         sites=sites,
+        slow=slow,
     )
     with ExitStack() as stack:
 
@@ -92,6 +94,7 @@ def trials(
     every: int,
     settings: Settings | None,
     sites: Mapping[int, Settings] | None,
+    slow: Mapping[int, int] | None,
 ) -> list[Trial]:
     """The runs that these arguments of `simulate` ask for, each checked."""
     apart = arguments.by_node("sites", sites, '{0: {"site.steps": 5}}')
@@ -102,6 +105,9 @@ def trials(
         attackers=None if attackers is None else whole("attackers", attackers, 1),
         every=whole("every", every, 0),
         sites=tuple((n, text) for n, own in apart.items() for text in arguments.assignments(own)),
+        slow=tuple(
+            (n, whole("slow", k, 2)) for n, k in arguments.by_node("slow", slow, "{0: 3}").items()
+        ),
     )
     axes: dict[str, Sequence[object]] = {
         "nodes": [whole("nodes", count, 0) for count in listed(nodes)],

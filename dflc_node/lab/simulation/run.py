@@ -2,38 +2,33 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import replace
+from contextlib import suppress
 from functools import cache, partial
 from statistics import mean
 
 import numpy as np
 from msgspec import structs
 
-from dflc_node.aggregation.layout import views
+from dflc_node.aggregation.reports import Report
 from dflc_node.byzantine.attack import Role, Stack
-from dflc_node.byzantine.crafted import Crafted
 from dflc_node.display.tables import Row
-from dflc_node.home import settings
 from dflc_node.home.keys import Keys, deal
 from dflc_node.lab.simulation import schemes
 from dflc_node.lab.simulation.adaptive import Adaptive
 from dflc_node.lab.simulation.failures import Failures, fatal
+from dflc_node.lab.simulation.sites import Sites, SlowSite
 from dflc_node.lab.simulation.surroundings import Surroundings
 from dflc_node.lab.simulation.trial import AGREED, ATTACKS, Trial
 from dflc_node.ledger.genesis import Genesis, GenesisDocument, Member
 from dflc_node.ledger.state import State
-from dflc_node.network.addresses import Address
 from dflc_node.node.rounds.proposal import Proposer, make_proposal
+from dflc_node.node.rounds.witness import Witness
 from dflc_node.tasks import catalogue
-from dflc_node.tasks.hosted import LocalTask
 from dflc_node.tasks.own import TaskError
 from dflc_node.tasks.process.blank import built_here
-from dflc_node.tasks.task import Site
 from dflc_node.wire.blobs import Blob, in_memory
 from dflc_node.wire.messages import Proof
 from dflc_node.wire.signing import Signer
-
-_UNUSED_ADDRESS = Address("localhost", 1)  # local settings cannot be checked without one
 
 
 @cache
@@ -50,21 +45,27 @@ class Run:
         self._genesis = genesis = Genesis.of(
             GenesisDocument(members=_members(trial.nodes)[1], start=start)
         )
-        self._frozen = views(start.frozen, base.data) if base else {}
         self.scheme = self._scheme(model)
         self._pooled = trial.method().name == "centralised"
         self._update = np.empty(genesis.layout.nbytes, np.uint8).data
         nodes = range(1 if self._pooled else trial.nodes)
-        self._surroundings = [Surroundings(self._plan.task) for _ in nodes]
-        self._tasks = [self._task(node) for node in nodes]
+        self._sites = Sites(trial, self._plan, genesis, base, self._update)
+        self._tasks = [self._sites.task(node) for node in nodes]
+        self._witnesses: dict[int, Witness] = {}
+        if isinstance(self.scheme, schemes.Consensus):
+            transition = self.scheme.transition
+            self._witnesses = {n: self._sites.witness(n, transition, self._tasks[n]) for n in nodes}
+        self._slow = {n: SlowSite(k, genesis, self.scheme.payloads) for n, k in trial.slow}
         self._sent: dict[int, Blob] = {}
         self._proofs: dict[int, Proof] = {}
         self._starts = {flag.name: flag.start for flag in trial.flags()}
         flags = [flag for flag in trial.flags() if flag.name not in ("equivocate", "silent")]
         self._attackers = {n: Stack(flags, ATTACKS) for n in trial.attacking() if not self._pooled}
         self._honest = [node for node in range(len(self._tasks)) if node not in self._attackers]
+        self._spies = cache(lambda: [self._sites.task(node, spy=True) for node in self._honest])
+        tools, crafted = (genesis, self.scheme.payloads, in_memory), dict[type, tuple[int, Blob]]()
         for node, stack in self._attackers.items():
-            stack.cast(Role(genesis, self.scheme.payloads, in_memory, self._overhear))
+            stack.cast(Role(*tools, self._overhear, node, self._attackers.keys, crafted))
             for attack in stack.attacks:
                 if isinstance(attack, Adaptive):
                     attack.foresee = partial(self._foresee, node)
@@ -78,13 +79,17 @@ class Run:
             self.advance()
             if self.round == trial.rounds or (trial.every and self.round % trial.every == 0):
                 yield {"round": self.round, **self._measure()}
+        del self._spies
         self._attackers.clear()  # they point back here, which would keep the models in memory
 
     def advance(self) -> None:
         self.round += 1
         missing, proofs, self._sent = self._missing(), dict(self._proofs), {}
         for node in set(self._honest) - missing:
-            self._sent[node] = self._propose(node, Stack([]), tuple(proofs.values()))
+            train = partial(self._propose, node, Stack([]), tuple(proofs.values()))
+            slow, model = self._slow.get(node), self.scheme.models[node].data
+            if payload := slow.propose(self.round, model, train) if slow else train():
+                self._sent[node] = payload
         if isinstance(self.scheme, schemes.Gossip) and self._has_begun(*self._starts):
             self.scheme.follow(min(self._sent), list(self._attackers))
         attackers = [node for node in self._attackers if node not in missing and node not in proofs]
@@ -122,24 +127,24 @@ class Run:
 
     def _propose(self, node: int, hooks: Stack, proofs: tuple[Proof, ...] = ()) -> Blob:
         task, model = self._tasks[node], self.scheme.models[node]
+        hooks.lend(self._spies, self._update, model.data)
+        report = Report()
+        if isinstance(self.scheme, schemes.Consensus):
+            with suppress(TaskError):  # training will fail too, and be counted
+                task.load(model)
+                report = self._witnesses[node].report(self.scheme.snapshot)
 
         def train() -> None:
-            with self._surroundings[node].entered():
-                task.load(model)
-                task.train(self.round, hooks.taints(self.round))
+            task.load(model)
+            task.train(self.round, hooks.taints(self.round))
 
         proposer = Proposer(self.scheme.payloads, in_memory, hooks, self._update, lambda: 1)
-        outcome = make_proposal(proposer, self._parent(), model.data, proofs, train)
+        outcome = make_proposal(proposer, self._parent(), model.data, proofs, report, train)
         self._failures.record(node, self.round, outcome.failure)
         return outcome.payload
 
     def _forge(self, attackers: list[int]) -> dict[int, Blob]:
-        forged: dict[int, Blob] = {}
-        for node in attackers:
-            stack = self._attackers[node]
-            crafts = any(isinstance(a, Crafted) and a.start <= self.round for a in stack.attacks)
-            # Colluders would all craft the same, so one does it for all.
-            forged[node] = forged[attackers[0]] if crafts and forged else self._propose(node, stack)
+        forged = {node: self._propose(node, self._attackers[node]) for node in attackers}
         return {node: blob for node, blob in forged.items() if not self.scheme.payloads.check(blob)}
 
     def _equivocate(self, forged: dict[int, Blob]) -> dict[int, Blob]:
@@ -195,9 +200,8 @@ class Run:
             key = None if built_in and node not in apart else node, model.digest
             if key not in measured:
                 try:
-                    with self._surroundings[node].entered():
-                        task.load(model)
-                        measured[key] = task.evaluate()
+                    task.load(model)
+                    measured[key] = task.evaluate()
                 except TaskError as error:
                     raise fatal(f"evaluating failed at node{node}", error) from None
             for name, value in measured[key].items():
@@ -212,26 +216,7 @@ class Run:
             return schemes.Balance(genesis, model, trial.rounds, **method.options)
         if method.name == "d-fedavg":
             return schemes.Gossip(genesis, model)
-        return schemes.Server(genesis, model, trial.server or (lambda rows: rows.mean(axis=0)))
-
-    def _site(self, node: int) -> Site:
-        trial, plan = self._trial, self._plan
-        own = [text for n, text in trial.sites if n == node]
-        chosen = settings.local_only(own, {"train_seed": trial.seed} | plan.local)
-        (local,) = plan._replace(local=chosen).locals([_UNUSED_ADDRESS])
-        options = plan.agreed.task | settings.task_options(plan.task, "site", local.site)
-        site = Site(node, trial.nodes, local.device, trial.seed, options, local.threads or 1)
-        site = replace(site, train_seed=local.train_seed)
-        if self._pooled:  # one site with all the data, which takes all the steps
-            site = replace(site, count=1, options=catalogue.scaled(plan.task, options, trial.nodes))
-        return site
-
-    def _task(self, node: int) -> LocalTask:
-        site = self._site(node)
-        with self._surroundings[node].entered():
-            task = catalogue.build(self._plan.task, site)
-        task.join(self._genesis.start.structure, self._frozen)
-        return LocalTask(task, site, self._genesis.layout, self._update)
+        return schemes.Server(genesis, model, trial.server)
 
 
 def run(trial: Trial) -> list[Row]:

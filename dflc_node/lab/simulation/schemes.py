@@ -57,33 +57,41 @@ class Consensus(Scheme):
 
     def __init__(self, genesis: Genesis, model: Blob) -> None:
         super().__init__(genesis, model)
-        self._transition = Transition(genesis, in_memory)
+        self.transition = Transition(genesis, in_memory)
         self.snapshot = Snapshot(genesis.state, {model.digest: model})
 
     def advance(self, round: int, sent: Sent, second: Sent) -> None:
-        self.snapshot = after = self._transition.apply(self.snapshot, sent)
+        self.snapshot = after = self.transition.apply(self.snapshot, sent)
         self.models = dict.fromkeys(self.models, after.blobs[after.state.model])
 
     def foresee(self, round: int, sent: Sent, attacker: int) -> Outlook:
-        after = self._transition.apply(self.snapshot, sent)
+        after = self.transition.apply(self.snapshot, sent)
         step = self.layout.flat(after.model) - self.layout.flat(self.snapshot.model)
         return Outlook(step, after.state.trust[attacker])
 
 
 class Server(Scheme):
-    """A trusted server with any function from updates, a row each, to a step."""
+    """A trusted server with any function from updates, a row each, to a step.
 
-    def __init__(self, genesis: Genesis, model: Blob, rule: Callable[[Float32s], Float32s]) -> None:
+    Without one it takes their mean, by `weights` if those are set.
+    """
+
+    def __init__(
+        self, genesis: Genesis, model: Blob, rule: Callable[[Float32s], Float32s] | None
+    ) -> None:
         super().__init__(genesis, model)
-        self._rule = rule
+        self._rule, self._sizes = rule, genesis.settings.weights
 
     def advance(self, round: int, sent: Sent, second: Sent) -> None:
         parameters = self.layout.flat(self.models[0].data) + self.foresee(round, sent, 0).step
         self.models = dict.fromkeys(self.models, self.rebuilt(self.models[0], parameters, sent))
 
     def foresee(self, round: int, sent: Sent, attacker: int) -> Outlook:
-        rows = list(self.changes(sent).values())
-        return Outlook(self._rule(np.stack(rows)) if rows else self.payloads.codec.decode(None))
+        if not (changes := self.changes(sent)):
+            return Outlook(self.payloads.codec.decode(None))
+        rows = np.stack(list(changes.values()))
+        sizes = np.array(self._sizes, np.float32)[list(changes)] if self._sizes else None
+        return Outlook(self._rule(rows) if self._rule else np.average(rows, 0, sizes))
 
 
 class Gossip(Scheme):

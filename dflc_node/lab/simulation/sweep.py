@@ -12,10 +12,10 @@ from dflc_node.errors import UsageError
 from dflc_node.lab.parallel import in_parallel
 from dflc_node.lab.simulation.run import run
 from dflc_node.lab.simulation.trial import Trial
+from dflc_node.tasks.measuring import higher_is_better
 
 AXES = ("nodes", "partition", "missing", "attack", "rule", "seed")
 MAX_TRIALS = 100_000
-_HIGHER_IS_BETTER = ("acc", "auc", "f1")
 
 RunAll = Callable[[Sequence[Trial]], Iterator[list[Row]]]  # gives each trial's rows, in order
 
@@ -55,7 +55,6 @@ def compared_by(run_all: RunAll, trials: Sequence[Trial]) -> Iterator[list[Row]]
         rows = next(pairs)
         for row, best in zip(rows, ideal, strict=True):
             name = list(best)[len(AXES) + 1]
-            higher = any(word in name.lower() for word in _HIGHER_IS_BETTER)
             found = row.get(name, nan)  # a task need not report the same metrics for every model
-            row["lost"] = best[name] - found if higher else found - best[name]
+            row["lost"] = best[name] - found if higher_is_better(name) else found - best[name]
         yield rows

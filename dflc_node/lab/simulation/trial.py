@@ -18,8 +18,9 @@ RULES = {
     **{name: Kind("", "") for name in (*AGREED, "oracle", "centralised", "d-fedavg")},
     "balance": Kind("", "", {"gamma": 0.3, "kappa": 1, "alpha": 0.5}),
 }
-ATTACKS = {name: catalogue.KINDS[name] for name in catalogue.AGAINST_THE_MODEL} | adaptive.KINDS
-ATTACKS |= {name: catalogue.KINDS[name] for name in ("equivocate", "silent")}
+_LAST = ("pad", "late", "false-reports", "nan", "equivocate", "silent")  # apply after any search
+ATTACKS = {name: kind for name, kind in catalogue.AGAINST_THE_MODEL.items() if name not in _LAST}
+ATTACKS |= adaptive.KINDS | {name: catalogue.KINDS[name] for name in _LAST}
 MISSING = ("none", "rotating", "random", "fixed")
 
 
@@ -37,6 +38,7 @@ class Trial:
     seed: int = 0
     every: int = 0  # rounds between evaluations; 0 for the last alone
     sites: tuple[tuple[int, str], ...] = ()  # a node, and a KEY=VALUE for it alone
+    slow: tuple[tuple[int, int], ...] = ()  # a node, and the rounds that its training takes
     server: Callable[[Float32s], Float32s] | None = None  # a rule from elsewhere
 
     def flags(self) -> list[Flag]:
@@ -62,17 +64,19 @@ class Trial:
     def check(self) -> None:
         if not 0 < self.nodes <= MAX_NODES:
             raise UsageError(f"--nodes cannot be {self.nodes}; give 1 to {MAX_NODES}")
-        self.plan()
+        self.plan().agreed.check_members(self.nodes)
         faulty = Quorums.of(self.nodes).faulty
         if self.flags() and not 0 < len(self.attacking()) <= faulty:
             raise UsageError(
                 f"{self.nodes} nodes tolerate {faulty} attackers, and an attack needs 1 to that "
                 "many; change --nodes or --attackers"
             )
-        named = {node for node, _ in self.sites} | self.listed_missing()
+        named = {node for node, _ in (*self.sites, *self.slow)} | self.listed_missing()
         if named - set(range(self.nodes)):
             raise UsageError(f"there is no node {max(named)} among {self.nodes}; they count from 0")
-        if len(self.listed_missing()) > faulty:
+        if self.slow and (self.missing != "none" or dict(self.slow).keys() & self.attacking()):
+            raise UsageError("--slow is for honest nodes, and does not go with --missing")
+        if max(len(self.listed_missing()), len(self.slow)) > faulty:
             raise UsageError(f"a subset of {self.nodes} nodes lacks at most {faulty}; name fewer")
 
     def listed_missing(self) -> set[int]:
@@ -92,4 +96,4 @@ class Trial:
         """The run to compare with. It is the same for all attacks that start in one round."""
         start = min((flag.start for flag in self.flags()), default=0)
         attack = f"silent:from={max(start, 1)}" if self.flags() else "none"
-        return replace(self, rule="oracle", attack=attack, server=None)
+        return replace(self, rule="oracle", attack=attack, slow=(), server=None)

@@ -16,6 +16,7 @@ class Deadlines:
     def __init__(self, settings: Agreed, me: int, now: float) -> None:
         self._policy = settings.waiting
         self._grace = settings.grace
+        self._weights, self._me = settings.weights, me
         self._started = now
         self._first_round = True  # of this process
         self._joined = {me: now}  # when each node was first seen
@@ -60,7 +61,28 @@ class Deadlines:
         """When to vote against the proposals that are still missing."""
         if self.quorum_at is None:
             return math.inf
-        return max((self._patience(node, self.quorum_at) for node in missing), default=-math.inf)
+        ends = {node: self._patience(node, self.quorum_at) for node in missing}
+        if self.indispensable(ends.keys() & self._joined.keys() - self._left.keys()):
+            return self.give_up_at
+        return max(ends.values(), default=-math.inf)
+
+    def indispensable(self, nodes: Iterable[int]) -> bool:
+        """Whether they hold over a third of the agreed weight, which liars are assumed not to."""
+        if not self._weights or self._policy == "none":
+            return False
+        return 3 * math.fsum(self._weights[node] for node in nodes) > math.fsum(self._weights)
+
+    @property
+    def waited_for(self) -> bool:
+        """Whether rounds wait for this node, however slow it is."""
+        return self.indispensable([self._me])
+
+    @property
+    def expected_end(self) -> float:
+        """When this round will stop waiting for this node."""
+        if self.waited_for:
+            return self.began + self._grace.cap
+        return (self.quorum_at or self.began + self._agreed) + self.grace
 
     @property
     def give_up_at(self) -> float:
@@ -69,6 +91,8 @@ class Deadlines:
 
     def deadline(self, margin: float) -> float:
         """When to stop training, if it takes `margin` from then until the proposal commits."""
+        if self.waited_for:
+            return self.give_up_at - margin
         if self.quorum_at is not None:
             return self.quorum_at + AIM * self.grace - margin
         # A node that is known to be much slower cannot afford to wait for that signal.

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from time import monotonic
 from typing import NamedTuple
 
+from dflc_node.aggregation.reports import Report
 from dflc_node.ledger.payload import Payloads
 from dflc_node.ledger.state import State
 from dflc_node.node.hooks import FaultHooks
@@ -37,6 +38,7 @@ def make_proposal(
     parent: State,
     model: memoryview,
     proofs: tuple[Proof, ...],
+    report: Report,
     train: Callable[[], None],
 ) -> Outcome:
     """Train, and encode the update. If either fails, the update is empty, and still has the proofs.
@@ -49,17 +51,19 @@ def make_proposal(
         train()
         hooks.update(parent.round + 1, *map(payloads.codec.layout.flat, (model, update)))
         started = monotonic()
-        payload = _encode(proposer, model, proofs)
+        payload = _encode(proposer, model, proofs, report)
         encoding = monotonic() - started
     except TaskError as error:
         failure, payload = error, make_blob([payloads.trailer(delay(), proofs)])
     return Outcome(hooks.payload(parent, payload), failure, encoding)
 
 
-def _encode(proposer: Proposer, model: memoryview, proofs: tuple[Proof, ...]) -> Blob:
+def _encode(
+    proposer: Proposer, model: memoryview, proofs: tuple[Proof, ...], report: Report
+) -> Blob:
     payloads = proposer.payloads
     try:
-        pieces = payloads.write(proposer.update, model, proposer.delay(), proofs)
+        pieces = payloads.write(proposer.update, model, proposer.delay(), proofs, report)
         payload = proposer.make_blob(pieces)
     except FloatingPointError as error:
         raise DivergedError(str(error)) from None

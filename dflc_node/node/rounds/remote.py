@@ -85,10 +85,15 @@ class RemoteTask:
     def evaluate(self) -> dict[str, float]:
         return msgspec.convert(self._ask("evaluating", messages.Evaluate()), dict[str, float])
 
-    def train(self, round: int, taints: Sequence[Taint]) -> None:
-        if not self._group and self._model:  # a rank raised in `evaluate`, which ended them all
-            self.load(self._model)
-        self._ask("training", messages.Train(round, taints))
+    def load_draft(self) -> None:
+        self._ask("loading", messages.LoadDraft())
+
+    def loss(self, round: int) -> float | None:
+        found = self._ask("witnessing", messages.Loss(round))
+        return None if found is None else msgspec.convert(found, float)
+
+    def train(self, round: int, taints: Sequence[Taint], *, brief: bool = False) -> None:
+        self._ask("training", messages.Train(round, taints, brief))
 
     def decide(self, body: bytes, model: Blob) -> dict[str, Any]:
         """A request that meets a restart is put again to the new process."""
@@ -133,6 +138,8 @@ class RemoteTask:
 
     def _ask(self, call: Call, request: messages.Request, files: Sequence[int] = ()) -> object:
         """Rank 0's answer."""
+        if not self._group and self._model:  # a rank raised in the last call, which ended them all
+            self.load(self._model)
         assert self._group is not None
         try:
             with self.stalls.watching(call) as watch:

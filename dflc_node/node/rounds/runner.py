@@ -33,7 +33,9 @@ class TaskRunner:
     remote: RemoteTask | None = None  # the task again, if it has a process of its own
 
     def __init__(self, home: Home, local: Local, blobs: BlobStore) -> None:
-        genesis, site = home.genesis, site_of(home, local)
+        genesis = home.genesis
+        self.site = site = site_of(home, local)
+        self.witnesses = local.witness
         if local.train_seed is not None:
             log.warning("train_seed is set, so whoever guesses it can remove any privacy noise")
         self.clock = TurnClock(shared_memory(TurnClock.SIZE))

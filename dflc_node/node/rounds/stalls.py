@@ -3,7 +3,7 @@
 A call has hung once it has shown no sign of life for `FACTOR` times as long as anything that it can
 be compared with: the agreed delay, and the longest such call that this task has finished. Being
 told by `turn.expired()` to go on is a sign of life. So is using the CPU, while there is nothing to
-compare with, as in a first round that the cluster still waits for. Each verdict of a hang makes
+compare with, as in a first round whose update can still count. Each verdict of a hang makes
 the next try wait `BACKOFF` times as long, so a site that is only very slow soon gets through.
 
 `train_limit`, if it is set, replaces this rule for all but building the task.
@@ -23,14 +23,14 @@ BACKOFF = 4
 _SAMPLE = 2.0  # seconds between readings of the CPU time
 _BUSY = 0.02  # the share of a core above which the task is at work
 
-Call = Literal["building", "loading", "evaluating", "training"]
+Call = Literal["building", "loading", "evaluating", "witnessing", "training"]
 
 
 class Pace(NamedTuple):
     """How the cluster is doing, while the task works."""
 
     delay: float = 0.0  # seconds that a proposal is agreed to take
-    overtaken: bool = False  # no round waits for this call any more
+    overtaken: bool = False  # no round can use this call's result any more
 
 
 class Stalls:

@@ -7,6 +7,7 @@ class StragglerPolicy:
     def __init__(self, deadlines: Deadlines) -> None:
         self._deadlines = deadlines
         self._slow = False  # the last training was cut short
+        self._training = 0.0  # seconds of the last one
         self._caution = 0.0  # how much earlier to stop, after missing rounds
         # Seconds, as last measured:
         self.evaluating = 0.0
@@ -25,7 +26,7 @@ class StragglerPolicy:
 
     def trained(self, seconds: float, *, cut: bool) -> None:
         """Of the time that a cut training would have taken, all that is known is: longer."""
-        needed, self._slow = seconds + self.delivering, cut
+        needed, self._slow, self._training = seconds + self.delivering, cut, seconds
         self._deadlines.estimate = 2 * max(needed, self._deadlines.delay) if cut else needed
 
     @property
@@ -47,3 +48,8 @@ class StragglerPolicy:
         """A slow node that has fallen behind sits a round out, to be in time for the next."""
         late = self._slow and self._deadlines.quorum_at is not None
         return late and self.stepping + self.delivering > self._deadlines.grace / 2
+
+    def can_finish(self, start: float) -> bool:
+        """Whether a training that starts then would be in time for this round."""
+        least = self.stepping if self._slow else self._training
+        return start + least + self.delivering <= self._deadlines.expected_end

@@ -1,4 +1,4 @@
-"""The task's side of a round: load the agreed model, evaluate it, train, and propose."""
+"""The task's side of a round: load the agreed model, evaluate it, witness, and train."""
 
 import asyncio
 import logging
@@ -7,15 +7,17 @@ from dataclasses import dataclass
 from functools import partial
 from time import monotonic
 
-from dflc_node.consensus.step import Committed, Decided
+from dflc_node.aggregation.reports import Report
+from dflc_node.consensus.step import Decided
 from dflc_node.errors import DflcError
 from dflc_node.ledger.genesis import Genesis
-from dflc_node.ledger.payload import Payloads
 from dflc_node.ledger.state import Snapshot
+from dflc_node.ledger.transition import Transition
 from dflc_node.network.waits import at_most
 from dflc_node.node.driver.driver import Driver
 from dflc_node.node.events import (
     Advanced,
+    Delivered,
     Evaluated,
     Events,
     Settled,
@@ -26,10 +28,12 @@ from dflc_node.node.events import (
 from dflc_node.node.hooks import FaultHooks
 from dflc_node.node.progress import MAX_FAILURES
 from dflc_node.node.rounds.deadlines import Deadlines
+from dflc_node.node.rounds.offers import Offers
 from dflc_node.node.rounds.proposal import Outcome, Proposer, make_proposal
 from dflc_node.node.rounds.runner import TaskRunner
 from dflc_node.node.rounds.stalls import Pace
 from dflc_node.node.rounds.stragglers import StragglerPolicy
+from dflc_node.node.rounds.witness import Witness
 from dflc_node.tasks.own import TaskError
 from dflc_node.tasks.process.group import TaskLostError
 from dflc_node.wire.blobs import Blob, MakeBlob
@@ -47,11 +51,10 @@ class _Attempt:
     """One round's training. The task's thread reads and writes it too."""
 
     snapshot: Snapshot
-    began: float
+    began: float  # when the task could have started on it
     evaluate: bool  # the model that it starts from
     training: float = 0.0  # seconds
-    encoding: float = 0.0  # seconds
-    abandoned: bool = False
+    abandoned: bool = False  # its round is decided, so its update can only count late
 
     @property
     def round(self) -> int:
@@ -64,6 +67,7 @@ class Trainer:
         genesis: Genesis,
         me: int,
         driver: Driver,
+        offers: Offers,
         runner: TaskRunner,
         hooks: FaultHooks,
         deadlines: Deadlines,
@@ -71,12 +75,16 @@ class Trainer:
         make_blob: MakeBlob,
     ) -> None:
         self._me = me
-        self._driver, self._replica = driver, driver.replica
+        self._replica = driver.replica
         self._runner = runner
         self._hooks = hooks
         self._deadlines = deadlines
         self._publish = events.publish
-        self._payloads = Payloads(genesis)
+        transition = Transition(genesis, make_blob)
+        self._payloads, self._staleness = transition.payloads, genesis.settings.staleness
+        self._offers = offers
+        tries = runner.task if runner.witnesses else None
+        self._witness = Witness(transition, runner.site, tries, runner.update)
         self._idle_pause = min(genesis.settings.grace.floor, _LONGEST_PAUSE)
         self._attempt: _Attempt | None = None  # the newest
         self._working: _Attempt | None = None  # the one that the task is on
@@ -89,13 +97,15 @@ class Trainer:
         self._proposer = Proposer(
             self._payloads, make_blob, hooks, runner.update, lambda: self._stragglers.estimate_ms
         )
-        self._proposed_at: float | None = None
+        self._encoding = 0.0  # seconds, for the last update
+        self._delivered_at = math.inf  # in this round
+        self._earned = 0.0  # seconds of training and waiting, since the witness was last paid
         if runner.remote:
             runner.remote.stalls.pace = self._pace
         events.on(Settled, lambda _: self._set_deadline())
         events.on(Advanced, self._begin)
         events.on(Decided, self._on_decided)
-        events.on(Committed, self._on_committed)
+        events.on(Delivered, self._on_delivered)
 
     async def run(self) -> None:
         self._publish(TaskReady(self._runner.device))
@@ -106,6 +116,7 @@ class Trainer:
                 self._working = self._attempt
                 await self._take_turn(self._attempt)
                 self._working = None
+                self._attempt.began = max(self._attempt.began, monotonic())
         finally:
             self._abandon()
 
@@ -135,7 +146,8 @@ class Trainer:
         """The task's thread calls this too."""
         newest, working = self._attempt, self._working
         delay = newest.snapshot.state.delay / 1000 if newest else 0
-        return Pace(delay, overtaken=self._finishing or bool(working and working.abandoned))
+        age = newest.round - working.round if newest and working else 0
+        return Pace(delay, overtaken=self._finishing or age > self._staleness)
 
     def _set_deadline(self) -> None:
         if attempt := self._working:
@@ -150,7 +162,8 @@ class Trainer:
         state, computed = event.snapshot.state, event.cause == "computed"
         self._stragglers.round_ended(missed=self._me not in dict(state.subset))
         self._attempt = _Attempt(event.snapshot, event.since, evaluate=computed)
-        self._proposed_at = None
+        self._earned += max(event.since - self._delivered_at, 0)
+        self._delivered_at = math.inf
         self._renewed.set()
         if computed:
             self._measured.clear()
@@ -160,43 +173,54 @@ class Trainer:
             self._abandon()
 
     def _abandon(self) -> None:
-        """The round is decided, so what is under way can no longer count."""
+        """The round is decided, so a task that asks is told to stop."""
         if self._attempt:
             self._attempt.abandoned = True
             self._set_deadline()
 
-    def _on_committed(self, event: Committed) -> None:
-        """This node's proposal has reached a quorum."""
-        attempt, proposed_at = self._attempt, self._proposed_at or 0
+    def _on_delivered(self, event: Delivered) -> None:
+        self._delivered_at = now = monotonic()
         # Time spent waiting for peers to connect is no part of a transfer.
-        if attempt and event.round == attempt.round and proposed_at > self._deadlines.last_join:
-            self._stragglers.delivering = attempt.encoding + monotonic() - proposed_at
+        if event.sent_at > self._deadlines.last_join:
+            self._stragglers.delivering = self._encoding + now - event.sent_at
 
     async def _take_turn(self, attempt: _Attempt) -> None:
-        replica, failure = self._replica, await self._load_and_evaluate(attempt)
-        sits_out = self._stragglers.too_late_to_train and self._me not in replica.awaited()
-        if attempt.abandoned or sits_out or not replica.wants_proposal():
+        offers, in_time = self._offers, self._stragglers.can_finish
+        if offers.missed or (offers.unsent and not in_time(monotonic())):
+            await offers.send_kept()
+        failure = await self._load_and_evaluate(attempt)
+        if not self._will_train(attempt):
             if failure:
                 self._on_failure(failure, "the task failed between rounds")
             return
         self._set_deadline()
-        work = partial(self._make_proposal, attempt, replica.accusations(), failure)
-        payload, failure, attempt.encoding = await self._runner.call(work)
+        offers.training = attempt.round, monotonic()
+        work = partial(self._make_proposal, attempt, self._replica.accusations(), failure)
+        payload, failure, self._encoding = await self._runner.call(work)
+        offers.training = None
         if failure:
             what = (
                 f"training for round {attempt.round} failed, so this node proposes an empty update"
             )
             self._on_failure(failure, what)
         else:
-            self._failures = 0
-            self._publish(Trained(attempt.round, attempt.training))
-        if (
-            early := self._propose_at(attempt, payload) - monotonic()
-        ) > 0 and not attempt.abandoned:
+            self._failures, self._earned = 0, self._earned + attempt.training
+            self._publish(Trained((self._attempt or attempt).round, attempt.training))
+        early = self._propose_at(attempt, payload) - monotonic()
+        if early > 0 and not attempt.abandoned:
             await at_most(early, self._renewed.wait())
-        if not attempt.abandoned:
-            self._proposed_at = monotonic()
-            self._driver.propose(attempt.round, payload)
+        offers.finished(attempt.snapshot, payload)
+
+    def _will_train(self, attempt: _Attempt) -> bool:
+        """A node that has sent a late update trains on only if it would always be late.
+
+        Any other waits for the next round, to be in step with the rest again.
+        """
+        if attempt.abandoned or not self._replica.wants_proposal():
+            return False
+        if not self._offers.open:
+            return not self._stragglers.can_finish(self._deadlines.began)
+        return not self._stragglers.too_late_to_train or self._me in self._replica.awaited()
 
     def _propose_at(self, attempt: _Attempt, payload: Blob) -> float:
         """Rounds in which nobody has anything to send would otherwise fill the ledger at speed."""
@@ -240,7 +264,7 @@ class Trainer:
             raise
         except TaskError as error:
             if str(error) != self._unmeasured:
-                log.error("evaluating failed: %s", f"{error}\n{error.traceback}".rstrip())
+                log.error("evaluating failed: %s", error.in_full())
             self._unmeasured = str(error)
             return None
         finally:
@@ -249,9 +273,18 @@ class Trainer:
     def _make_proposal(
         self, attempt: _Attempt, proofs: tuple[Proof, ...], failed_to_load: TaskError | None
     ) -> Outcome:
+        snapshot, report, lost = attempt.snapshot, Report(), failed_to_load
+        self._hooks.lend(lambda: [self._runner.task], self._runner.update, snapshot.model)
+        if self._offers.open and not lost:
+            earned, self._earned = self._earned, 0.0
+            try:
+                report = self._witness.report(snapshot, earned)
+            except TaskError as error:
+                lost = error
+
         def train() -> None:
-            if failed_to_load:
-                raise failed_to_load
+            if lost:
+                raise lost
             clock, started = self._runner.clock, monotonic()
             clock.reset()
             self._runner.task.train(attempt.round, self._hooks.taints(attempt.round))
@@ -259,5 +292,4 @@ class Trainer:
             attempt.training, self._stragglers.stepping = trained - started, clock.step
             self._stragglers.trained(trained - attempt.began, cut=clock.cut)
 
-        snapshot = attempt.snapshot
-        return make_proposal(self._proposer, snapshot.state, snapshot.model, proofs, train)
+        return make_proposal(self._proposer, snapshot.state, snapshot.model, proofs, report, train)

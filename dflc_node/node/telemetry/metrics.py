@@ -101,6 +101,7 @@ class Metrics(Collector):
         now = self._status()
         state, connected = now.final, now.connected | {now.me}
         nodes, subset = range(len(state.trust)), {node for node, _ in state.subset}
+        guests = dict(state.guests)
         for name, text, value in (
             ("round", "The last final round.", state.round),
             (
@@ -130,11 +131,14 @@ class Metrics(Collector):
         for name, text, values in (
             ("trust", "Each node's trust.", state.trust),
             ("weight", "Each node's weight in the last final round.", state.weights),
+            ("guest", "1 if it was a guest in that round.", [n in guests for n in nodes]),
             ("included", "1 if it was in that round's subset.", [n in subset for n in nodes]),
             ("excluded", "1 if it is excluded for good.", [n in state.excluded for n in nodes]),
             ("connected", "1 if connected.", [n in connected for n in nodes]),
         ):
             yield _labelled(f"dflc_peer_{name}", text, "peer", enumerate(values))
+        text = "How much of a guest's last update counted, where 1 is a member's share."
+        yield _labelled("dflc_guest_counted", text, "peer", state.guests)
         why = GaugeMetricFamily(
             "dflc_peer_low_weight", "1 for each reason that applies.", labels=["peer", "reason"]
         )

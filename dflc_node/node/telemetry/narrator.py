@@ -4,7 +4,9 @@ import asyncio
 import logging
 from collections.abc import Callable
 
-from dflc_node.node.events import Events, Faulted, Final, Stood
+from dflc_node.aggregation.reasons import Reason, explain, label
+from dflc_node.ledger.state import State
+from dflc_node.node.events import Events, Faulted, Final, LeftOut, Stood
 from dflc_node.node.status import WAY_OUT, NodeStatus
 from dflc_node.wire.faults import Fault
 from dflc_node.wire.quorums import node_names
@@ -32,13 +34,16 @@ class Narrator:
         self._status = status
         self._told: set[tuple[int, Fault]] = set()
         now = status()
-        self._final = now.final
+        self._me, self._final = now.me, now.final
+        self._absent = self._slighted = 0  # rounds in a row
+        self._left_out = 0  # the last round that was decided without this node
         self._idle_told = 0  # the idle rounds at the last warning
         self._doubted, self._observing = now.recovering, 0
         if now.damage:
             log.warning("%s; this node will only observe until peers have mended it", now.damage)
         events.on(Faulted, self._on_fault)
         events.on(Final, self._on_final)
+        events.on(LeftOut, self._on_left_out)
         events.on(Stood, self._on_standing)
 
     async def run(self) -> None:
@@ -68,11 +73,32 @@ class Narrator:
         if excluded := event.state.excluded - before.excluded:
             log.warning("excluded %s for good, for equivocating", node_names(excluded))
         log.info("round %d is final: model %s", event.state.round, event.state.model.hex()[:12])
+        self._on_own_weight(event.state)
         if event.state.model != before.model:
             self._idle_told = 0
         elif (now := self._status()).idle >= 2 * self._idle_told:
             self._idle_told = now.idle
             log.warning("%s", now.frozen)
+
+    def _on_left_out(self, event: LeftOut) -> None:
+        self._absent = self._absent + 1 if event.round == self._left_out + 1 else 1
+        self._left_out = event.round
+        if self._me not in self._final.excluded:
+            _now_and_then(
+                self._absent, f"this node was left out of round {event.round}", event.cause
+            )
+
+    def _on_own_weight(self, state: State) -> None:
+        """Its absence is told apart, with a cause that only this node knows."""
+        reasons = Reason(state.reasons[self._me]) & ~(
+            Reason.ABSENT | Reason.EXCLUDED | Reason.TOO_FEW
+        )
+        counted = dict(state.guests).get(self._me)
+        self._slighted = self._slighted + 1 if reasons else 0
+        if reasons:
+            what = f"this node's weight in round {state.round} was {state.weights[self._me]:.2f}"
+            why = explain(map(label, reasons), counted)
+            _now_and_then(self._slighted, what, why, harmless=(counted or 0) > 0.5)
 
     def _on_standing(self, event: Stood) -> None:
         _, observing, doubted, _ = event.standing
@@ -84,6 +110,13 @@ class Narrator:
         if observing > max(self._observing, self._final.round):
             log.info("observing through round %d", observing)
         self._doubted, self._observing = doubted, observing
+
+
+def _now_and_then(rounds: int, what: str, why: str, *, harmless: bool = False) -> None:
+    """For what has lasted that many rounds: at 1, 2, 4, 8 and so on, and from 4 as a warning."""
+    if rounds.bit_count() == 1:
+        level = logging.INFO if harmless or rounds < 4 else logging.WARNING
+        log.log(level, "%s%s: %s", what, f" ({rounds} rounds running)" * (rounds > 1), why)
 
 
 def _report_stall(now: NodeStatus) -> None:

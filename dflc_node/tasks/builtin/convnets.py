@@ -1,4 +1,4 @@
-"""LeNet-5 and torchvision's ResNets, trained by SGD with momentum."""
+"""LeNet-5 and torchvision's ResNets, trained by SGD with momentum or by Adam."""
 
 from typing import NamedTuple
 
@@ -9,7 +9,8 @@ from torch import nn
 from dflc_node.aggregation.layout import Array
 from dflc_node.tasks.builtin.images import CLASSES, SHAPES
 from dflc_node.tasks.builtin.site_images import SiteImages
-from dflc_node.tasks.pytorch import TorchTask, prepare
+from dflc_node.tasks.pytorch import TorchTask, on_device, prepare
+from dflc_node.tasks.seeding import seeded_generator
 from dflc_node.tasks.task import Site, Turn
 
 
@@ -25,6 +26,7 @@ RECIPES = {
     "resnet18": Recipe(64, 0.02, 100, 1000),
     "resnet50": Recipe(64, 0.01, 100, 1000),
 }
+ADAM = 0.04  # its learning rate, as a share of SGD's
 
 
 def lenet5(channels: int, side: int) -> nn.Module:
@@ -62,7 +64,10 @@ def blank(site: Site) -> TorchTask:
 def make(site: Site) -> TorchTask:
     site, recipe = prepare(site), RECIPES[site.options["network"]]
     site_images, model = SiteImages(site, recipe.batch, recipe.tests), network(site)
-    optimizer = torch.optim.SGD(model.parameters(), momentum=0.9, fused=True)
+    optimizer: torch.optim.Optimizer = torch.optim.SGD(model.parameters(), momentum=0.9, fused=True)
+    if site.options["optimizer"] == "adam":
+        optimizer = torch.optim.Adam(model.parameters(), fused=True)
+        recipe = recipe._replace(rate=recipe.rate * ADAM)
     channels = -1 if site.options["network"] == "lenet5" else 3  # a stock ResNet takes colour
 
     def scores(pixels: torch.Tensor) -> torch.Tensor:
@@ -71,17 +76,19 @@ def make(site: Site) -> TorchTask:
         return found
 
     def train(_: nn.Module, turn: Turn) -> None:
-        pixels, labels = (
-            torch.from_numpy(a).to(site.device) for a in site_images.examples(turn)[:2]
-        )
+        pixels, labels = on_device(site_images.examples(turn), site)
         optimizer.param_groups[0]["lr"] = recipe.rate / (1 + (turn.round - 1) / recipe.halved_at)
         for batch in site_images.batches(turn, len(labels)):
             optimizer.zero_grad()
             nn.functional.cross_entropy(scores(pixels[batch]), labels[batch]).backward()
             optimizer.step()
 
+    def loss(_: nn.Module) -> torch.Tensor:
+        pixels, labels = on_device(site_images.witnessed(seeded_generator()), site)
+        return nn.functional.cross_entropy(scores(pixels), labels)
+
     def classify(pixels: Array) -> Array:
         parts = torch.tensor(pixels, device=site.device).split(250)
         return np.concatenate([scores(part).argmax(dim=1).numpy(force=True) for part in parts])
 
-    return TorchTask(model, train, lambda _: site_images.measure(classify)).at(site)
+    return TorchTask(model, train, lambda _: site_images.measure(classify), loss=loss).at(site)

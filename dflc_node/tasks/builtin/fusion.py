@@ -10,7 +10,9 @@ from torch import nn
 
 from dflc_node.errors import UsageError
 from dflc_node.tasks.builtin.serving import Decider
-from dflc_node.tasks.pytorch import TorchTask, prepare
+from dflc_node.tasks.catalogue import witnessed
+from dflc_node.tasks.pytorch import TorchTask, on_device, prepare
+from dflc_node.tasks.seeding import seeded_generator
 from dflc_node.tasks.task import Examples, Site, Turn
 from fusion_models import (
     Bayes,
@@ -119,7 +121,7 @@ def make(site: Site) -> TorchTask:
         examples = Examples(*draw(site.options["steps"] * BATCH, rng), 2, stamp)
         turn.show(examples)
         optimizer.param_groups[0]["lr"] = LEARNING_RATE / (1 + 0.4 * min(turn.round - 1, 100))
-        reports, states = (torch.from_numpy(array).to(site.device) for array in examples[:2])
+        reports, states = on_device(examples, site)
         for start in range(0, len(states), BATCH):
             optimizer.zero_grad()
             network.loss(reports[start : start + BATCH], states[start : start + BATCH]).backward()
@@ -127,7 +129,11 @@ def make(site: Site) -> TorchTask:
             if turn.expired():
                 break
 
-    task = TorchTask(network, train, Benchmark(site, held_out)).at(site)
+    def loss(_: nn.Module) -> torch.Tensor:
+        examples = draw(witnessed(site.options["steps"] * BATCH), seeded_generator())
+        return network.loss(*on_device(examples, site))
+
+    task = TorchTask(network, train, Benchmark(site, held_out), loss=loss).at(site)
     task.decide = Decider(_model(site))
     return task
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from dflc_node.aggregation.layout import Array
 from dflc_node.tasks.builtin import images, partitions
-from dflc_node.tasks.catalogue import VISION_STEPS
+from dflc_node.tasks.catalogue import VISION_STEPS, witnessed
 from dflc_node.tasks.task import Examples, Site, Turn
 
 GROWTH = 0.05
@@ -23,32 +23,42 @@ class SiteImages:
         options = site.options
         self._site = site
         self._train, test = images.load(options["dataset"], options["data"])
-        self._test = (
-            test.pixels[: options["tests"] or tests],
-            test.labels[: options["tests"] or tests],
-        )
+        pixels, labels = (column[: options["tests"] or tests] for column in test)
+        look = partitions.LOOKS.get(options["partition"])
+        if look:  # the test set has every site's kind of image, in equal parts
+            pixels = pixels.copy()
+            pixels[:: site.count] = look(pixels[:: site.count])
+        self._test, self._look = (pixels, labels), look if site.index == 0 else None
         dealt = partitions.owners(self._train.labels, options["partition"], site.count, site.seed)
         self._own = np.random.default_rng(site.seed).permutation(
             np.flatnonzero(dealt == site.index)
         )
         self._growth = GROWTH if options["incremental"] is True else options["incremental"] or 1
         self._batch = batch
-        self._count = (options["steps"] or VISION_STEPS[options["network"]]) * batch
+        steps = options["steps"] or VISION_STEPS[options["network"]]
+        self._count = steps * batch * partitions.effort(options["partition"], site.index)
+        self._round = 1  # the last that it trained in
 
     def available(self, round: int) -> partitions.Indices:
         return self._own[: ceil(len(self._own) * min(round * self._growth, 1))]
 
     def examples(self, turn: Turn) -> Examples:
         """No image comes twice in a round before all have come once."""
-        rng = np.random.default_rng(turn.entropy)
-        own = self.available(turn.round)
-        drawn = rng.choice(own, min(self._count, len(own)), replace=False)
-        drawn = np.resize(drawn, self._count if len(own) else 0)
-        found = Examples(
-            self._train.pixels[drawn], self._train.labels[drawn], images.CLASSES, stamp
-        )
+        self._round = turn.round
+        found = self._draw(self._count, np.random.default_rng(turn.entropy))
         turn.show(found)
         return found
+
+    def witnessed(self, rng: np.random.Generator) -> Examples:
+        """The batch for a loss."""
+        return self._draw(witnessed(self._count), rng)
+
+    def _draw(self, count: int, rng: np.random.Generator) -> Examples:
+        own = self.available(self._round)
+        drawn = rng.choice(own, min(count, len(own)), replace=False)
+        drawn = np.resize(drawn, count if len(own) else 0)
+        pixels, labels = self._train.pixels[drawn], self._train.labels[drawn]
+        return Examples(self._look(pixels) if self._look else pixels, labels, images.CLASSES, stamp)
 
     def batches(self, turn: Turn, count: int) -> Iterator[slice]:
         for start in range(0, count, self._batch):

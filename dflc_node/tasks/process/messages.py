@@ -47,6 +47,16 @@ class Load(NamedTuple):
     digest: bytes
 
 
+class LoadDraft(NamedTuple):
+    """The model is in the update buffer."""
+
+
+class Loss(NamedTuple):
+    """The reply is a number, or None."""
+
+    round: int
+
+
 class Evaluate(NamedTuple):
     """The reply is the metrics."""
 
@@ -56,6 +66,7 @@ class Train(NamedTuple):
 
     round: int
     taints: Sequence[Taint]
+    brief: bool
 
 
 class Decide(NamedTuple):
@@ -65,7 +76,7 @@ class Decide(NamedTuple):
     digest: bytes
 
 
-Request = Build | Initial | Join | Serve | Load | Evaluate | Train | Decide
+Request = Build | Initial | Join | Serve | Load | LoadDraft | Loss | Evaluate | Train | Decide
 
 
 class Built(NamedTuple):

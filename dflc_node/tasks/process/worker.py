@@ -70,8 +70,12 @@ class Worker:
                 self._hosted.load(Blob(take_mapped(files[0]), digest))
             case messages.Evaluate():
                 return self._hosted.evaluate(), []
-            case messages.Train(round, taints):
-                self._hosted.train(round, taints)
+            case messages.LoadDraft():
+                self._hosted.load_draft()
+            case messages.Loss(round):
+                return self._hosted.loss(round), []
+            case messages.Train(round, taints, brief):
+                self._hosted.train(round, taints, brief=brief)
             case messages.Decide(body, digest):
                 assert self._task.decide is not None
                 return self._task.decide(body, digest, self._named(take_mapped(files[0]))), []
@@ -89,9 +93,7 @@ class Worker:
         self._task.join(request.structure, views(request.structure.frozen, take_mapped(frozen)))
         buffer = take_mapped(update, mmap.ACCESS_WRITE)
         self._named = request.layout.named
-        self._hosted = LocalTask(
-            self._task, self._site, request.layout, None if self._rank else buffer, TurnClock(clock)
-        )
+        self._hosted = LocalTask(self._task, self._site, request.layout, buffer, TurnClock(clock))
         threadpool_limits(self._site.threads)  # of every library that is loaded by now
         gc.freeze()
 
