@@ -41,15 +41,14 @@ class Past(NamedTuple):
 
 
 class Part(NamedTuple):
-    """What a guest would add to the model: a multiple of each of three vectors of the `Past`."""
+    """What a guest would add to the model: multiples of its last update and of the course."""
 
     own: float
-    aggregate: float
     course: float
-    tolerance: float = 0.0  # the share of its loss that a witness should give up for it
+    leeway: float = 0.0  # the share of a witness's tolerance that it may use
 
     def times(self, factor: float) -> "Part":
-        return Part(factor * self.own, factor * self.aggregate, factor * self.course)
+        return Part(factor * self.own, factor * self.course)
 
 
 @dataclass(frozen=True)

@@ -53,7 +53,6 @@ class Step:
 def sum_of_parts(codec: Codec, past: Past, parts: Mapping[int, Part]) -> Iterator[Float32s]:
     """In the layout's chunks."""
     terms = [(past.latest[node], part.own) for node, part in parts.items()]
-    terms.append((past.aggregate, fsum(part.aggregate for part in parts.values())))
     terms.append((past.course, fsum(part.course for part in parts.values())))
     rows, weights = zip(*((row, weight) for row, weight in terms if row and weight), strict=True)
     return weighted_sum(codec, rows, np.array(weights))

@@ -62,6 +62,12 @@ class Local(Section):
     witness: bool = Field(
         True, description="Whether to try guests' updates on this site's data, and report on them."
     )
+    tolerance: float | None = Field(
+        None,
+        ge=0,
+        description="The share of its loss that this site gives up for guests in a round. "
+        "Unset, it is 0.13, or 0 on the fusion task.",
+    )
     peer_timeout: float = Field(
         10, ge=3, description="Seconds of silence after which a peer counts as gone."
     )

@@ -18,6 +18,7 @@ log = logging.getLogger(__name__)
 
 Maker = Literal["make", "blank"]
 VISION_STEPS = {"lenet5": 50, "resnet18": 20, "resnet50": 20, "mlp": 10}
+TOLERANCE = 0.13  # the share of its loss that a witness gives up for the guests in a round
 WITNESSED = 256  # the most examples on which a built-in task tries another site's update
 _BACKDOOR = "Also report `backdoor_success`, the share of triggered inputs that get the target."
 
@@ -99,10 +100,12 @@ class Entry(NamedTuple):
     module: str  # which has `make(site)`, and `blank(site)` for the model without its data
     agreed: type[Section]  # the `task.*` settings
     local: type[Section]  # the `site.*` settings
+    tolerance: float = TOLERANCE
 
 
 TASKS = {
-    "fusion": Entry("dflc_node.tasks.builtin.fusion", FusionAgreed, FusionLocal),
+    # Its sites solve one problem, near its limit, so any tolerance is only room for a backdoor.
+    "fusion": Entry("dflc_node.tasks.builtin.fusion", FusionAgreed, FusionLocal, 0),
     "vision": Entry("dflc_node.tasks.builtin.vision", VisionAgreed, VisionLocal),
     "synthetic": Entry("dflc_node.tasks.builtin.synthetic", SyntheticAgreed, SyntheticLocal),
 }

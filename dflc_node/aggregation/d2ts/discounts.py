@@ -5,13 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from dflc_node.aggregation.d2ts.evidence import Evidence
-from dflc_node.aggregation.d2ts.limits import median, ramp, ratio, top, within
+from dflc_node.aggregation.d2ts.limits import bottom, median, ramp, ratio, top, within
 from dflc_node.aggregation.d2ts.screen import Screen
 from dflc_node.aggregation.exact import Floats, row_sums, squared_distances
 from dflc_node.aggregation.reasons import Reason
 from dflc_node.aggregation.rule import RuleState
 
-TRIGGER = 0.42  # the report above which a node is taken to teach a backdoor
+TRIGGER = 0.46  # the report above which a node is taken to teach a backdoor
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ class Trigger(Screen):
 
 def untriggered(reports: Floats, usual: Floats, f: int) -> Floats:
     """Where every update sits on a few inputs, as frequent words make it, none stands out."""
-    limit = max(TRIGGER, 1.5 * top(usual, f))
+    limit = max(TRIGGER, 1.5 * bottom(usual, f))
     return ramp(reports, limit, 1.2 * limit)
 
 

@@ -1,8 +1,9 @@
 """The guests: an unusual site may add to the model, but may not undo it.
 
 As far as the core withholds weight from a node, that node is a guest. Its update loses whatever
-opposes the core, and waits a round as its *part*. Every node tries the part on its own data, and
-it is added as far as all but f of these witnesses accept it.
+opposes the *course*, the moving average of the core's steps, and waits a round as its *part*.
+Every node tries the part on its own data, and it is added as far as all but f of these witnesses
+accept it.
 """
 
 from math import fsum, sqrt
@@ -19,13 +20,39 @@ from dflc_node.aggregation.reasons import Reason
 from dflc_node.aggregation.rule import Guest, Part, RuleState, Updates
 
 EDGE = 0.9  # the share of the usual say below which a node starts to be a guest
-WELCOME = 1.5  # all guests' weight, in members' weights, to make up for what their updates lose
-TOLERANCE = 0.15  # the share of its loss that a witness gives up for the guests in a round
-REACH = 1.0, 8.0  # a part's length in honest updates: at first, and after it has kept helping
+WELCOME = 3.0, 0.4  # a guest's weight in members' weights, once its update loses this much length
+STEADY = (
+    0.3,
+    0.2,
+)  # a round's share in how much a node's updates repeat, and the cosine that will do
+REACH = 1.1, 8.0  # a part's length in honest updates: at first, and after it has kept helping
 GROW, SHRINK = 1.7, 1.3  # of the reach, in a round in which the part helps or does not
+RETRY = 0.02, 1.5  # of a part that was cut: the least share that is tried next, and its growth
+UNDO = 0.2  # the share of the course that the guests may cancel, to keep what only they teach
 RUNAWAY = 0.1  # the cosine at which a node that runs with the model is wholly barred
 MEMORY = 0.1  # a round's share in the moving averages
 LINGER = 10  # rounds without a guest, after which the course is dropped
+
+_BY_NODE = (
+    "square",  # of its last update's length
+    "pull",  # that update's product with the core's step; infinite if it was in no such round
+    "rounds",  # that it has been in
+    "runaway",  # the moving average of the cosine in `_keeps_still`
+    "steady",  # that of the cosine of its update with its last one
+    "reach",
+    "scale",  # the share of its part that is worth trying
+    "own",  # its waiting part is this times its last update,
+    "course",  # and this times the course
+    "share",  # its share of the guests' budget; 0 if it has no waiting part
+    "held",  # the weight that the update had in the core
+    "due",  # the weight that it would have had under the mean
+)
+_SINGLE = (
+    "crowd",  # how much of the guests' budget is claimed
+    "stride",  # the length of the core's last step
+    "steered",  # rounds in the course
+    "left",  # rounds for which the course will still be kept
+)
 
 
 class Standing(NamedTuple):
@@ -49,23 +76,17 @@ class Guests:
 
     @staticmethod
     def start(nodes: int) -> RuleState:
-        names = ("rounds", "square", "pull", "runaway", "reach", "share", "held", "due")
-        return {name: np.zeros(nodes) for name in names} | {
-            "parts": np.zeros((nodes, 3)),
-            "crowd": np.zeros(1),  # how much of the guests' budget is claimed
-            "stride": np.zeros(1),  # the length of the core's last step
-            "steered": np.zeros(1),  # rounds in the course
-            "left": np.zeros(1),  # rounds for which it will still be kept
-        }
+        state = {name: np.zeros(nodes) for name in _BY_NODE}
+        return state | {name: np.zeros(1) for name in _SINGLE} | {"scale": np.ones(nodes)}
 
     def __init__(self, state: RuleState) -> None:
         self._state = state
 
     def waiting(self) -> dict[int, Part]:
         """A part that is longer than an honest update has to do less harm, in proportion."""
-        parts, reach = self._state["parts"], self._state["reach"]
+        own, course, reach = (self._state[name].tolist() for name in ("own", "course", "reach"))
         return {
-            node: Part._make([*parts[node].tolist(), TOLERANCE / max(float(reach[node]), 1.0)])
+            node: Part(own[node], course[node], 1 / max(reach[node], 1.0))
             for node in np.flatnonzero(self._state["share"]).tolist()
         }
 
@@ -74,19 +95,23 @@ class Guests:
         state, (accepted, helps, triggers) = self._state, updates.testimony
         bars = {
             Reason.RUNAWAY: self._keeps_still(updates, f),
-            Reason.TRIGGER: untriggered(triggers, triggers, f),
+            Reason.TRIGGER: untriggered(triggers, triggers[updates.ids], f),
         }
         admitted = np.minimum(*bars.values())
         taken, settled = state["share"] * admitted * accepted, {}
+        scale = state["scale"].copy()
+        granted = scale * accepted
         for node, part in self.waiting().items():
             if updates.past.latest[node] is None:  # it has been excluded since
                 taken[node] = 0.0
                 continue
             added = part.times(float(taken[node]))
             counted = min(float((state["held"][node] + added.own) / state["due"][node]), 1.0)
-            settled[node] = Guest(added, counted, Reason.HARMS * bool(accepted[node] < 1))
+            settled[node] = Guest(added, counted, Reason.HARMS * bool(granted[node] < 1))
+            # The loss is not linear in a part, so the next is tried near the size that passed.
+            state["scale"][node] = min(max(RETRY[1] * granted[node], RETRY[0]), 1.0)
             state["reach"][node] *= GROW if helps[node] else min(accepted[node], 1 / SHRINK)
-        room = max(1.0 - fsum(taken * state["due"]) * float(state["crowd"][0]), 0.05)
+        room = max(1.0 - fsum(taken * scale * state["due"]) * float(state["crowd"][0]), 0.05)
         barred = sum(reason * (score < 0.5) for reason, score in bars.items())
         return Hearing(settled, room, admitted, np.asarray(barred))
 
@@ -96,19 +121,34 @@ class Guests:
         All guests share one budget. Each part is as if every guest had sent that update.
         """
         state, ids, (weights, say, lengths, sizes) = self._state, updates.ids, standing
-        self._remember(updates, standing)
+        gram, cross, _ = updates.products
+        repeat = ratio(cross, lengths.norms * np.sqrt(state["square"][ids])).clip(-1.0, 1.0)
+        state["steady"][ids] += STEADY[0] * (repeat - state["steady"][ids])
+        pulls = row_sums(gram * weights)  # of each update with the core's step
+        square = max(fsum(pulls * weights), 0.0)
+        state["square"][ids], state["pull"][:] = gram.diagonal(), np.inf
+        state["pull"][ids], state["stride"][0] = pulls, sqrt(square)
+
         claims = ramp(say, 0.0, EDGE) * admitted[ids] * (lengths.norms > 0) * (lengths.longest > 0)
-        crowd, due, reach = fsum(claims), sizes / fsum(sizes), state["reach"][ids].clip(*REACH)
+        crowd, due = fsum(claims), sizes / fsum(sizes)
         steer = self._steer(wanted=crowd > 0)
-        state["share"][:] = state["parts"][:] = state["reach"][ids] = 0.0
-        state["crowd"][0] = min(crowd, 1.0)
-        for k in np.flatnonzero(claims).tolist():
-            node, length = ids[k], lengths.norms[k] / lengths.longest[k]
-            state["reach"][node] = min(reach[k], min(WELCOME * due[k], 1.0) * length)
-            own = min(crowd, 1.0) * state["reach"][node] / length
-            state["parts"][node] = own * _unopposed(updates, weights, steer, k)
-            state["share"][node] = claims[k] / crowd
-            state["held"][node], state["due"][node] = weights[k], due[k]
+        against, course = _against(updates, weights, pulls, square, steer)
+        lost = ratio(against * course, lengths.norms)  # the share of its length that opposes
+        welcome = 1.0 + (WELCOME[0] - 1.0) * np.minimum(lost / WELCOME[1], 1.0)
+        # Noise does no harm that a witness could see, until it has added up over many rounds.
+        allowed = np.maximum(np.minimum(state["steady"][ids] / STEADY[1], 1.0), due)
+        length = ratio(lengths.norms, lengths.longest)
+        wanted = np.minimum(welcome * due, 1.0) * length
+        reach = np.minimum(state["reach"][ids].clip(*REACH) * allowed, wanted) * (claims > 0)
+        own = ratio(min(crowd, 1.0) * state["scale"][ids] * reach, length)
+
+        state["share"][:], state["crowd"][0] = 0.0, min(crowd, 1.0)
+        state["share"][ids], state["reach"][ids] = claims / (crowd or 1.0), reach
+        state["own"][ids], state["course"][ids] = (
+            own,
+            np.maximum(own * against - UNDO * min(crowd, 1.0), 0.0),
+        )
+        state["held"][ids], state["due"][ids] = weights, due
         return steer
 
     def _keeps_still(self, updates: Updates, f: int) -> Floats:
@@ -127,14 +167,6 @@ class Guests:
         usual = max(top(state["runaway"][state["rounds"] > 0], f), 0.0)
         return ramp(state["runaway"], usual, usual + RUNAWAY)
 
-    def _remember(self, updates: Updates, standing: Standing) -> None:
-        """What `_keeps_still` will compare the next updates with."""
-        state, ids, gram = self._state, updates.ids, updates.products.gram
-        pulls = row_sums(gram * standing.weights)
-        state["square"][ids], state["pull"][:] = gram.diagonal(), np.inf
-        state["pull"][ids] = pulls
-        state["stride"][0] = sqrt(max(fsum(pulls * standing.weights), 0.0))
-
     def _steer(self, *, wanted: bool) -> float:
         """The course costs a pass over the model, so it is kept only while there are guests."""
         steered, left = self._state["steered"], self._state["left"]
@@ -143,22 +175,17 @@ class Guests:
         return max(MEMORY, 1 / float(steered[0])) if left[0] else 0.0
 
 
-def _unopposed(updates: Updates, weights: Floats, steer: float, k: int) -> Floats:
-    """Update k without what opposes the new course, and then the core's step.
+def _against(
+    updates: Updates, weights: Floats, pulls: Floats, square: float, steer: float
+) -> tuple[Floats, float]:
+    """How many times each update would cancel the new course, if at all, and the course's length.
 
-    It is given as multiples of the update, of that step and of the course.
+    That course is `steer` times the core's step, whose squared length is `square`, and the rest
+    is the old one.
     """
-    count, on_course = len(weights), updates.on_course
-    gram = np.zeros((count + 1, count + 1))  # of the updates and the old course
-    gram[:count, :count] = updates.products.gram
-    if on_course is not None:
-        gram[-1] = gram[:, -1] = on_course
-    vectors = np.zeros((3, count + 1))
-    vectors[0, k], vectors[1, :-1], vectors[2] = 1.0, weights, [*steer * weights, 1.0 - steer]
-    products = np.array([row_sums(vectors * row_sums(gram * vector)) for vector in vectors])
-    part = np.array([1.0, 0.0, 0.0])
-    for guarded in (2, 1):
-        against, square = fsum(part * products[guarded]), products[guarded, guarded]
-        if against < 0 < square:
-            part[guarded] -= against / square
-    return part
+    along, square = steer * pulls, steer * steer * square
+    if (old := updates.on_course) is not None:
+        kept = 1.0 - steer
+        along = along + kept * old[:-1]
+        square += kept * (2.0 * steer * fsum(weights * old[:-1]) + kept * old[-1])
+    return np.maximum(ratio(-along, np.full(len(along), square)), 0.0), sqrt(max(square, 0.0))

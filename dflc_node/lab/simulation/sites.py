@@ -42,8 +42,7 @@ class Sites:
         return LocalTask(task, site, self._genesis.layout, self._update, None, surroundings.entered)
 
     def witness(self, node: int, transition: Transition, task: LocalTask) -> Witness:
-        tries = task if self._local(node).witness else None
-        return Witness(transition, self._site(node), tries, self._update)
+        return Witness(transition, self._site(node), self._local(node), task, self._update)
 
     def _local(self, node: int) -> Local:
         own = [text for n, text in self._trial.sites if n == node]

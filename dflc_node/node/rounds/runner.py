@@ -35,7 +35,7 @@ class TaskRunner:
     def __init__(self, home: Home, local: Local, blobs: BlobStore) -> None:
         genesis = home.genesis
         self.site = site = site_of(home, local)
-        self.witnesses = local.witness
+        self.local = local
         if local.train_seed is not None:
             log.warning("train_seed is set, so whoever guesses it can remove any privacy noise")
         self.clock = TurnClock(shared_memory(TurnClock.SIZE))

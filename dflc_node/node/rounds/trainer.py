@@ -83,8 +83,7 @@ class Trainer:
         transition = Transition(genesis, make_blob)
         self._payloads, self._staleness = transition.payloads, genesis.settings.staleness
         self._offers = offers
-        tries = runner.task if runner.witnesses else None
-        self._witness = Witness(transition, runner.site, tries, runner.update)
+        self._witness = Witness(transition, runner.site, runner.local, runner.task, runner.update)
         self._idle_pause = min(genesis.settings.grace.floor, _LONGEST_PAUSE)
         self._attempt: _Attempt | None = None  # the newest
         self._working: _Attempt | None = None  # the one that the task is on

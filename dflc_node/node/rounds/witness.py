@@ -10,9 +10,11 @@ import numpy as np
 from dflc_node.aggregation.reports import CERTAIN, HELPS, UNTRIED, WHOLE, Report
 from dflc_node.aggregation.rule import Part, Past
 from dflc_node.aggregation.step import sum_of_parts
+from dflc_node.home.settings import Local
 from dflc_node.ledger.state import Snapshot
 from dflc_node.ledger.transition import Transition
 from dflc_node.node.rounds.triggers import Habits
+from dflc_node.tasks.catalogue import TASKS, TOLERANCE
 from dflc_node.tasks.hosted import HostedTask
 from dflc_node.tasks.own import TaskError
 from dflc_node.tasks.process.group import TaskLostError
@@ -36,12 +38,14 @@ class Witness:
     """For the task's thread. A site with a `train_seed` has no time limit, as its runs repeat."""
 
     def __init__(
-        self, transition: Transition, site: Site, task: HostedTask | None, draft: memoryview
+        self, transition: Transition, site: Site, local: Local, task: HostedTask, draft: memoryview
     ) -> None:
-        """Without a task it tries nothing. `draft` is what that loads in `load_draft`."""
+        """`draft` is what the task loads in `load_draft`."""
         self._transition, self._codec = transition, transition.payloads.codec
         self._me, self._nodes = site.index, site.count
-        self._task, self._draft = task, draft
+        self._task, self._draft, self._tries = task, draft, local.witness
+        usual = TASKS[local.task].tolerance if local.task in TASKS else TOLERANCE
+        self._tolerance = usual if local.tolerance is None else local.tolerance
         rng = np.random.default_rng(site.entropy(0).spawn(1)[0])
         self._habits = Habits(self._codec.layout, site.count, site.index, rng)
         self._seen: tuple[bytes | None, ...] = (None,) * site.count  # each node's last payload
@@ -78,9 +82,9 @@ class Witness:
 
     def _accepts(self, snapshot: Snapshot, past: Past, parts: dict[int, Part], end: float) -> bytes:
         round = snapshot.state.round + 1
-        if self._task and self._credit > 0:
+        if self._tries and self._credit > 0:
             try:
-                self._try(self._task, snapshot, past, parts, end)
+                self._try(snapshot, past, parts, end)
             except TaskLostError:
                 raise
             except TaskError as error:
@@ -91,11 +95,9 @@ class Witness:
         tried = (self._tried.get(node, _NEVER) for node in range(self._nodes))
         return bytes(accepts if round - at <= RECENT else UNTRIED for at, accepts in tried)
 
-    def _try(
-        self, task: HostedTask, snapshot: Snapshot, past: Past, parts: dict[int, Part], end: float
-    ) -> None:
+    def _try(self, snapshot: Snapshot, past: Past, parts: dict[int, Part], end: float) -> None:
         """As many as there is time for and at least one, those first that have waited longest."""
-        round, layout = snapshot.state.round + 1, self._codec.layout
+        round, layout, task = snapshot.state.round + 1, self._codec.layout, self._task
         base = task.loss(round)
         if base is None or not math.isfinite(base):
             return
@@ -106,9 +108,8 @@ class Witness:
             for chunk, values in zip(layout.chunks, added, strict=True):
                 np.add(chunk.of(model), values, out=chunk.of(draft))
             task.load_draft()
-            self._tried[node] = _Tried(
-                round, accepted(base, task.loss(round), parts[node].tolerance)
-            )
+            tolerance = self._tolerance * parts[node].leeway
+            self._tried[node] = _Tried(round, accepted(base, task.loss(round), tolerance))
             if 2 * monotonic() - started > end:
                 return
 
