@@ -38,7 +38,7 @@ _PHRASES = {
     "sudden": "has turned against the rest",
     "trigger": "seems to teach a trigger",
     "copies": "sends what another sends",
-    "late": "was trained from an older model",
+    "late": "is late",
     "runaway": "runs away with the model",
     "harms": "raises the witnesses' loss",
 }

@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 from dflc_node.aggregation.exact import Floats
 
 WHOLE = 32  # a witness accepts from 0 to this many 32nds of a guest's part,
-HELPS = WHOLE + 1  # or says that the part lowers its loss
-UNTRIED = 11  # what a witness is taken to accept if it could not try the part
+HELPS = WHOLE + 1  # or says that the part lowers its loss,
+UNTRIED = HELPS + 1  # or that it could not try it
+BLIND = 11  # 32nds that it is then taken to accept
 CERTAIN = 50  # the highest report of a trigger
 
 
@@ -26,7 +27,7 @@ class Report(NamedTuple):
     def is_sound(self, nodes: int) -> bool:
         return all(
             len(values) in (0, nodes) and max(values, default=0) <= highest
-            for values, highest in zip(self, (HELPS, CERTAIN), strict=True)
+            for values, highest in zip(self, (UNTRIED, CERTAIN), strict=True)
         )
 
 
@@ -34,6 +35,7 @@ class Testimony(NamedTuple):
     """For each node, the worst that f + 1 witnesses report. It lies among the honest reports."""
 
     accepted: Floats  # the share of its waiting part
+    passed: Floats  # the same, by those witnesses alone that have tried it
     helps: NDArray[np.bool_]
     triggers: Floats  # from 0 to 1
 
@@ -48,5 +50,9 @@ class Testimony(NamedTuple):
                 HELPS,
                 0,
             )  # as a liar would say of itself
-        least, most = np.sort(accepts, axis=0)[f], np.sort(triggers, axis=0)[-1 - f]
-        return cls(np.minimum(least, WHOLE) / WHOLE, least == HELPS, most / CERTAIN)
+        least, tried = (
+            np.sort(np.where(accepts == UNTRIED, stand_in, accepts), axis=0)[f]
+            for stand_in in (BLIND, WHOLE)
+        )
+        accepted, passed = np.minimum([least, tried], WHOLE) / WHOLE
+        return cls(accepted, passed, least == HELPS, np.sort(triggers, axis=0)[-1 - f] / CERTAIN)

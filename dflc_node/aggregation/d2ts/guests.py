@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from dflc_node.aggregation.d2ts.core import LOW
 from dflc_node.aggregation.d2ts.discounts import untriggered
 from dflc_node.aggregation.d2ts.evidence import Lengths
 from dflc_node.aggregation.d2ts.limits import ramp, ratio, top
@@ -92,7 +93,7 @@ class Guests:
 
     def settle(self, updates: Updates, f: int) -> Hearing:
         """Decide how much of each waiting part to add."""
-        state, (accepted, helps, triggers) = self._state, updates.testimony
+        state, (accepted, passed, helps, triggers) = self._state, updates.testimony
         bars = {
             Reason.RUNAWAY: self._keeps_still(updates, f),
             Reason.TRIGGER: untriggered(triggers, triggers[updates.ids], f),
@@ -100,17 +101,18 @@ class Guests:
         admitted = np.minimum(*bars.values())
         taken, settled = state["share"] * admitted * accepted, {}
         scale = state["scale"].copy()
-        granted = scale * accepted
+        granted = scale * passed
         for node, part in self.waiting().items():
             if updates.past.latest[node] is None:  # it has been excluded since
                 taken[node] = 0.0
                 continue
             added = part.times(float(taken[node]))
             counted = min(float((state["held"][node] + added.own) / state["due"][node]), 1.0)
-            settled[node] = Guest(added, counted, Reason.HARMS * bool(granted[node] < 1))
+            harms = granted[node] <= LOW and counted < EDGE
+            settled[node] = Guest(added, counted, Reason.HARMS * bool(harms))
             # The loss is not linear in a part, so the next is tried near the size that passed.
             state["scale"][node] = min(max(RETRY[1] * granted[node], RETRY[0]), 1.0)
-            state["reach"][node] *= GROW if helps[node] else min(accepted[node], 1 / SHRINK)
+            state["reach"][node] *= GROW if helps[node] else min(passed[node], 1 / SHRINK)
         room = max(1.0 - fsum(taken * scale * state["due"]) * float(state["crowd"][0]), 0.05)
         barred = sum(reason * (score < 0.5) for reason, score in bars.items())
         return Hearing(settled, room, admitted, np.asarray(barred))
