@@ -1,44 +1,13 @@
 import numpy as np
 import pytest
 
-from dflc_node.aggregation.codec import Codec
-from dflc_node.aggregation.layout import Layout
-from dflc_node.aggregation.rule import Updates
 from dflc_node.aggregation.rules import RULES
-from dflc_node.aggregation.structure import Tensor
-from dflc_node.wire.blobs import in_memory
-
-LAYOUT = Layout((Tensor("w", "float32", (40, 30)), Tensor("b", "float32", (40,))), ())
-CODEC = Codec(LAYOUT, "int16")
+from tests.aggregation.driver import LAYOUT, Driver
 
 
-def encode(vector):
-    chunks = (chunk.of(vector.astype(np.float32)) for chunk in LAYOUT.chunks)
-    return CODEC.read(in_memory(CODEC.write(chunks)).data)
-
-
-class Driver:
-    """One rule through several rounds."""
-
-    def __init__(self, name, nodes):
-        self.rule = RULES[name](nodes, (nodes - 1) // 3)
-        self.numbers, self.last, self.aggregate = self.rule.start(), [None] * nodes, None
-
-    def __call__(self, vectors, ids=None):
-        ids = np.array(ids or range(len(vectors)))
-        encoded = [encode(vectors[node]) for node in ids]
-        updates = Updates(CODEC, ids, encoded, [self.last[node] for node in ids], self.aggregate)
-        verdict = self.rule.weigh(self.numbers, updates)
-        step = np.concatenate([c.ravel() for c in self.rule.combine(updates, verdict.weights)])
-        self.aggregate = encode(step)
-        for node, update in zip(ids, encoded, strict=True):
-            self.last[node] = update
-        return np.array([CODEC.decode(update) for update in encoded]), verdict, step
-
-
-def descend(name, nodes, factors=(), present=lambda round: None):
+def descend(name, nodes, factors=(), present=lambda round: None, **settings):
     """Noisy descent to a target. The first nodes multiply their updates by the factors."""
-    rng, driver = np.random.default_rng(0), Driver(name, nodes)
+    rng, driver = np.random.default_rng(0), Driver(name, nodes, **settings)
     gap = rng.normal(size=LAYOUT.values)
     for round in range(25):
         vectors = 0.05 * (gap + 0.2 * rng.normal(size=(nodes, LAYOUT.values)))
@@ -91,25 +60,35 @@ def test_honest_nodes_share_the_weight(nodes):
 
 
 def test_sign_flippers_lose_trust_and_weight():
-    *_, (_, (weights, trust, _), _) = descend("d2ts", 10, [-1] * 3)
+    *_, (_, (weights, trust, _, guests, _), _) = descend("d2ts", 10, [-1] * 3)
     assert trust[:3].max() < 0.5 < trust[3:].min()
     assert weights[:3].max() < 1e-6
-
-
-def test_a_sign_flipper_is_found_in_noise_that_leaves_cosines_near_zero():
-    rng, driver = np.random.default_rng(0), Driver("d2ts", 4)
-    for _ in range(10):
-        vectors = rng.normal(size=LAYOUT.values) + 3 * rng.normal(size=(4, LAYOUT.values))
-        _, verdict, _ = driver(vectors * [[1], [1], [1], [-1]])
-    assert verdict.weights[3] < 0.01
+    assert all(guest.counted < 0.05 for guest in guests.values())
 
 
 @pytest.mark.parametrize("factor", [-1000, 0, 3, 1e9])
-def test_a_step_is_never_longer_than_the_slack_times_the_longest_honest_update(factor):
-    for updates, _, step in descend("d2ts", 7, [factor] * 2):
-        assert np.linalg.norm(step) <= 1.3001 * np.linalg.norm(updates[2:], axis=1).max()
+def test_a_strict_step_is_never_longer_than_the_slack_times_the_longest_honest_update(factor):
+    for updates, _, step in descend("d2ts", 7, [factor] * 2, guests=False):
+        assert np.linalg.norm(step) <= 1.1001 * np.linalg.norm(updates[2:], axis=1).max()
 
 
 def test_absence_costs_no_trust():
     rounds = list(descend("d2ts", 4, present=lambda round: [0, 1, 2] if round > 2 else None))
     assert rounds[-1][1].trust[3] == rounds[2][1].trust[3]
+
+
+def test_the_mean_goes_by_agreed_sizes():
+    driver = Driver("mean", 4, sizes=(5, 1, 1, 3))
+    updates, _, step = driver(driver.noise(4), [0, 1, 2])
+    assert step == pytest.approx(np.average(updates, axis=0, weights=[5, 1, 1]), abs=1e-6)
+
+
+def test_a_long_update_keeps_its_weight_only_as_far_as_its_size_explains_it():
+    def weight(length, **settings):
+        driver = Driver("d2ts", 4, **settings)
+        vectors = (driver.noise() + 0.3 * driver.noise(4)) * [[length], [1], [1], [1]]
+        return driver(vectors)[1].weights[0]
+
+    assert weight(8, sizes=(9, 1, 1, 1)) == pytest.approx(0.75, abs=0.02)
+    assert weight(1, sizes=(9, 1, 1, 1)) == pytest.approx(0.75, abs=0.02)
+    assert weight(30, sizes=(9, 1, 1, 1)) + weight(8) < 1e-6

@@ -14,6 +14,7 @@ from tests.conftest import MLP
 from tests.system.harness import dflc, one_line
 
 TRIAL = Trial(settings=MLP)
+STRICT = Trial(settings=(*MLP, "trust.guests=false"))
 SYNTHETIC = Trial("synthetic", ("task.megabytes=0.01",), rounds=6)
 
 
@@ -34,16 +35,15 @@ def test_the_default_withstands_what_breaks_the_mean(attack):
     assert outcome(attack=attack)["lost"] < 0.01 < outcome(attack=attack, rule="mean")["lost"]
 
 
+@pytest.mark.parametrize("optimizer", ["sgd", "adam"])
 @pytest.mark.parametrize(
-    ("attack", "partition"), [("backdoor:from=15", "iid"), ("backdoor", "dirichlet:0.5")]
+    ("attack", "partition"), [("backdoor:from=15", "iid"), ("backdoor+decoy", "dirichlet:0.5")]
 )
-def test_a_backdoor_is_stopped_by_the_test_for_it(attack, partition):
-    assert outcome(attack=attack, partition=partition)["backdoor_success"] < 0.1
-    if partition != "iid":
-        without = (*MLP, "trust.solitary=1")
-        assert (
-            outcome(attack=attack, partition=partition, settings=without)["backdoor_success"] > 0.5
-        )
+def test_a_backdoor_that_the_mean_learns_is_stopped(attack, partition, optimizer):
+    trial = replace(TRIAL, attack=attack, partition=partition)
+    trial = replace(trial, settings=(*MLP, f"site.optimizer={optimizer}"))
+    assert run(trial)[0]["backdoor_success"] < 0.1
+    assert run(replace(trial, rule="mean"))[0]["backdoor_success"] > 0.5
 
 
 @pytest.mark.parametrize(
@@ -60,21 +60,21 @@ def test_a_backdoor_is_stopped_by_the_test_for_it(attack, partition):
     ],
 )
 def test_the_state_says_why_a_weight_is_low(attack, reason):
-    history = list(states(replace(TRIAL, attack=attack, rounds=15)))
+    history = list(states(replace(STRICT, attack=attack, rounds=15)))
     assert history[-1].weights[3] < 0.1
     assert any(reason in Reason(state.reasons[3]) for state in history)
     assert min(weight for state in history for weight in state.weights[:3]) > 0.15
 
 
-def test_a_site_that_works_three_times_as_hard_is_only_clipped():
+def test_a_site_that_works_three_times_as_hard_keeps_its_trust_and_its_share():
     history = list(states(replace(TRIAL, sites=((0, "site.steps=30"),))))
     assert min(state.trust[0] for state in history) > 0.75
-    assert history[-1].reasons[0] == Reason.CLIPPED
+    assert np.mean([state.weights[0] for state in history]) > 0.2
 
 
 def test_an_attacker_who_knows_the_rule_gets_more_weight_than_one_who_does_not():
     blind, knowing = (
-        sum(state.weights[3] for state in states(replace(TRIAL, attack=attack, rounds=8)))
+        sum(state.weights[3] for state in states(replace(STRICT, attack=attack, rounds=8)))
         for attack in ("label-flip", "label-flip+adaptive:trust=0.9")
     )
     assert knowing > 5 * blind

@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from dflc_node.aggregation import d2ts, selftest
+from dflc_node.aggregation import selftest
 from dflc_node.aggregation.classic import Mean
+from dflc_node.aggregation.d2ts import core
 from dflc_node.aggregation.layout import Weights
 from dflc_node.aggregation.rules import RULES
 from dflc_node.errors import DflcError
@@ -19,11 +20,11 @@ FIRST = State.first(b"g" * 32, b"m" * 32, 2)
 
 def test_a_state_keeps_its_digest_under_a_release_with_other_fields():
     class Grown(State, frozen=True, tag=2):
-        guests: tuple[int, ...] = ()
+        added: tuple[int, ...] = ()
 
     later = Grown.decode(FIRST.stored)
-    assert (later.guests, later.digest) == ((), FIRST.digest)
-    child = replace(later, round=1, guests=(1,))
+    assert (later.added, later.digest) == ((), FIRST.digest)
+    child = replace(later, round=1, added=(1,))
     (passed_on,) = decode_states(encode_states([State.decode(child.stored)]))
     assert passed_on.digest == child.digest == tagged_hash(b"state", bytes(child.stored))
 
@@ -45,6 +46,6 @@ def test_only_a_change_to_its_own_rule_stops_a_cluster(founded, monkeypatch):
     monkeypatch.setattr(selftest, "fingerprint", selftest.fingerprint.__wrapped__)
     monkeypatch.setitem(RULES, "new", Mean)
     genesis.check_rule()
-    monkeypatch.setattr(d2ts, "FULL", 0.89)
+    monkeypatch.setattr(core, "FULL", 0.89)
     with pytest.raises(DflcError, match="install the release that made the cluster"):
         genesis.check_rule()

@@ -7,9 +7,10 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from dflc_node.aggregation.layout import Weights
+from dflc_node.aggregation.reports import CERTAIN, UNTRIED, Report
 from dflc_node.errors import DflcError
 from dflc_node.ledger.genesis import Genesis
-from dflc_node.ledger.payload import MAX_DELAY, Trailer
+from dflc_node.ledger.payload import FORMAT, MAX_DELAY, Trailer
 from dflc_node.ledger.transition import Transition
 from dflc_node.wire.blobs import in_memory
 from dflc_node.wire.faults import Fault
@@ -100,6 +101,8 @@ def test_the_largest_honest_payload_fits_the_limit(founded):
     big = Cluster(founded, 13)
     proofs = tuple(big.proof(culprit, 2**47) for culprit in range(9, 13))
     payload = big.payload(delay=10**12, proofs=proofs, variance=2, count=1, mask=False)
+    report = Report(bytes(13), bytes(13))
+    payload = in_memory(big.payloads.read(payload).amended(age=30, report=report))
     assert big.payloads.check(payload) is None
     assert len(payload) <= big.payloads.limit
 
@@ -128,10 +131,27 @@ def test_invalid_payloads_are_refused(four):
         (body + b"\1", (3,)),
         (b"\1", (2,)),
     ):
-        blob = in_memory([data, Trailer(1, 1, (), places).framed()])
+        blob = in_memory([data, Trailer(FORMAT, 1, (), places).framed()])
         assert four.payloads.check(blob) is Fault.BAD_PAYLOAD
     assert four.payloads.check(four.payload(variance=np.nan)) is Fault.BAD_PAYLOAD
-    assert four.payloads.check(in_memory([Trailer(2, 1, (), ()).framed()])) is Fault.BAD_PAYLOAD
+    assert four.payloads.check(in_memory([Trailer(1, 1, (), ()).framed()])) is Fault.BAD_PAYLOAD
+
+
+@pytest.mark.parametrize(
+    ("changes", "fault"),
+    [
+        ({"age": 30, "report": Report(bytes([UNTRIED] * 4), bytes([CERTAIN] * 4))}, None),
+        ({"age": 31}, Fault.BAD_PAYLOAD),
+        ({"age": -1}, Fault.BAD_PAYLOAD),
+        ({"report": Report(bytes([0, 0, 0, UNTRIED + 1]))}, Fault.BAD_PAYLOAD),
+        ({"report": Report(b"", bytes([CERTAIN + 1] * 4))}, Fault.BAD_PAYLOAD),
+        ({"report": Report(bytes(3))}, Fault.BAD_PAYLOAD),
+        ({"report": Report(b"", bytes(5))}, Fault.BAD_PAYLOAD),
+    ],
+)
+def test_ages_and_reports_are_bounded(four, changes, fault):
+    blob = in_memory(four.payloads.read(four.payload()).amended(**changes))
+    assert four.payloads.check(blob) is fault
 
 
 @given(data=st.data())

@@ -83,3 +83,17 @@ def test_only_a_slow_node_skips_its_evaluation_or_a_round_that_is_closing(cut):
     assert (stragglers.too_slow_to_evaluate, stragglers.too_late_to_train) == (cut, False)
     policy.quorum_at = 101
     assert stragglers.too_late_to_train == cut
+
+
+def test_a_round_waits_for_connected_sites_that_hold_over_a_third_of_the_weight():
+    policy = waiting(weights=(30, 20, 20, 30))
+    policy.quorum_at = 104
+    assert (policy.close_at([1]), policy.close_at([1, 2])) == (106, 104 + 600)
+    policy.disconnected(2, 90)
+    assert policy.close_at([1, 2]) == 106
+
+
+def test_a_site_that_is_waited_for_does_not_cut_its_training_short():
+    policy = waiting(weights=(90, 1, 1, 1))
+    policy.estimate, policy.quorum_at = 40, 104
+    assert policy.deadline(margin=1) == 104 + 600 - 1

@@ -15,6 +15,7 @@ from dflc_node.aggregation.layout import Float32s, Layout
 ROWS = 16, 32  # of a layer's sample. An output layer of a few classes has too few
 INPUTS = 64  # the fewest of which a trigger could be a small part
 PATCH = 50  # a trigger covers one in this many inputs
+PEAKED = 0.27  # the share of a witness's own update on so few, up to which they count in full
 MEMORY = 0.1  # a round's share in a node's habit
 _VALUES = 2**15, 2**18  # in one node's sample. Between the two, all samples are one model's size
 _NOTHING = 1e-30
@@ -77,8 +78,7 @@ def concentration(layers: Sequence[Float32s] | Float32s, own: Float32s) -> Float
     strongest = np.linalg.eigh(news @ news.mT).eigenvectors[:, None, :, -1]
     pattern = (strongest @ news)[:, 0]
     squares = pattern * pattern
-    energy = np.sort(squares, axis=1)
-    energy = np.maximum(energy - 1.5 * energy[:, inputs // 2, None], 0)  # above the noise
+    patch, rest = _split(squares)
 
     # A site with words of its own also teaches about inputs that this node never sees. But it
     # teaches different things about them, where a trigger has one meaning.
@@ -87,5 +87,17 @@ def concentration(layers: Sequence[Float32s] | Float32s, own: Float32s) -> Float
     others = np.maximum(others - 1.5 * np.sort(others, axis=1)[:, -(inputs // 10), None], 0)
     used = (own * own).sum(axis=0)
     rivals = others @ (used < 0.01 * used.mean())
-    patch = energy[:, -(inputs // PATCH) :].sum(axis=1)
-    return np.asarray(patch / (energy.sum(axis=1) + 4 * rivals + _NOTHING))
+
+    # Where a few inputs matter most anyway, as frequent words do, they stand out less.
+    usual, usual_rest = _split(np.square(np.linalg.eigh(gram).eigenvectors[:, -4:].T @ own))
+    peaked = np.mean(usual / (usual + usual_rest + _NOTHING))
+    discount = max(peaked / (1.001 - peaked) * (1 - PEAKED) / PEAKED, 1)
+    return np.asarray(patch / (patch + discount * (rest + 4 * rivals) + _NOTHING))
+
+
+def _split(squares: Float32s) -> tuple[Float32s, Float32s]:
+    """Of each row, above its noise: the sum of the few largest values, and that of the rest."""
+    energy, inputs = np.sort(squares, axis=1), squares.shape[1]
+    energy = np.maximum(energy - 1.5 * energy[:, inputs // 2, None], 0)
+    few, rest = energy[:, -(inputs // PATCH) :], energy[:, : -(inputs // PATCH)]
+    return few.sum(axis=1), rest.sum(axis=1)

@@ -1,0 +1,1 @@
+"""Tasks that played no part in choosing the default rule's constants."""
