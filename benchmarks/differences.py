@@ -1,6 +1,8 @@
 """With no attacker: points of accuracy lost to the plain mean, when one site is unlike the rest.
 
-`pip install scikit-learn` first. A slow site alone holds a class, and the mean waits for it.
+`pip install scikit-learn mlxtend mnist1d` first. A slow site alone holds a class, and is compared
+with waiting for it, after as many rounds. With `--longer` it runs twice the rounds, which still
+takes less time than waiting.
 """
 
 from dataclasses import replace
@@ -14,7 +16,9 @@ IMAGES = ["rotated", "inverted", "occluded"]
 def differences(trial):
     kinds = LABELS + (["words"] if "topics" in trial.task else IMAGES)
     found = {kind: replace(trial, partition=kind) for kind in kinds}
-    return found | {f"slow:{k}": replace(trial, partition="lone:1", slow=((0, k),)) for k in (3, 10)}
+    return found | {
+        f"slow:{k}": replace(trial, partition="lone:1", slow=((0, k),)) for k in (3, 10)
+    }
 
 
 if __name__ == "__main__":
@@ -32,4 +36,6 @@ if __name__ == "__main__":
     }
     found = sweeps.measure([t for row in rows.values() for t in row.values()], sweeps.seeds(asked))
     for title, row in rows.items():
-        print(f"{title:22}", *(f"{kind} {found[t]['lost']:.1f}" for kind, t in row.items()), sep="  ")
+        print(
+            f"{title:22}", *(f"{kind} {found[t]['lost']:.1f}" for kind, t in row.items()), sep="  "
+        )

@@ -10,12 +10,14 @@ from dflc_node.lab.simulation import sweep
 from dflc_node.lab.simulation.trial import Trial
 from tests.conftest import FASHION_MNIST, MLP
 
-FIRST_SEED = 100  # the rule's constants were chosen on seeds below it, and on the first two tasks
+FIRST_SEED = 100  # the rule's constants were chosen on seeds below it, and on the first four tasks
 TASKS = {
     "mlp": Trial(settings=MLP),
     "lenet5": Trial(settings=(f"site.data={FASHION_MNIST}", "site.steps=10"), rounds=30),
-    "digits": Trial("benchmarks.tasks.digits:make"),
+    "digits": Trial("benchmarks.tasks.small:digits"),
     "topics": Trial("benchmarks.tasks.topics:make"),
+    "mnist": Trial("benchmarks.tasks.small:mnist"),
+    "signals": Trial("benchmarks.tasks.small:signals"),
 }
 
 

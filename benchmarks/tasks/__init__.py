@@ -1,1 +1,1 @@
-"""Tasks that played no part in choosing the default rule's constants."""
+"""Tasks as users write them, for the benchmarks of the aggregation rule."""

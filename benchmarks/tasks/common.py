@@ -1,9 +1,11 @@
 """A classifier with a plain training loop, as a user would write it."""
 
+import numpy as np
 import torch
 from torch import nn
 
 from dflc_node import TorchTask
+from dflc_node.tasks.builtin import partitions
 
 STEPS, BATCH = 10, 32
 
@@ -30,3 +32,17 @@ def classifier(site, model, own, test, sgd_rate):
         return {"accuracy": (model(test[0]).argmax(dim=1) == test[1]).float().mean()}
 
     return TorchTask(model, train, evaluate, loss=loss)
+
+
+def dealt_out(site, inputs, labels, looks):
+    """A site's own examples, by the vision task's partitions, and a third of all to test on."""
+    order = np.random.default_rng(site.seed).permutation(len(labels))
+    inputs, labels, tests = inputs[order], labels[order], len(labels) // 3
+    mean, deviation, partition = inputs.mean(), inputs.std(), site.options.get("partition", "iid")
+    owners = partitions.owners(labels[tests:], partition, site.count, site.seed)
+    if look := looks.get(partition):
+        odd = [*range(0, tests, site.count), *(tests + np.flatnonzero(owners == 0))]
+        inputs[odd] = look(inputs[odd])
+    columns = torch.tensor((inputs - mean) / deviation, dtype=torch.float32), torch.tensor(labels)
+    own = tests + np.flatnonzero(owners == site.index)
+    return [column[own] for column in columns], [column[:tests] for column in columns]

@@ -46,10 +46,8 @@ class Testimony(NamedTuple):
         for row, (witness, report) in enumerate(reports.items()):
             for table, values in zip((accepts, triggers), report, strict=True):
                 table[row, : len(values)] = np.frombuffer(values, np.uint8)
-            accepts[row, witness], triggers[row, witness] = (
-                HELPS,
-                0,
-            )  # as a liar would say of itself
+            # Of itself, every witness is taken to say what a liar would.
+            accepts[row, witness], triggers[row, witness] = HELPS, 0
         least, tried = (
             np.sort(np.where(accepts == UNTRIED, stand_in, accepts), axis=0)[f]
             for stand_in in (BLIND, WHOLE)

@@ -35,7 +35,9 @@ class Driver:
         """The updates as they were decoded, the verdict, and the step. `reports` is a function."""
         entries = {
             node: Entry(
-                encode(vectors[node]), (ages or {}).get(node, 0), reports(node) if reports else Report()
+                encode(vectors[node]),
+                (ages or {}).get(node, 0),
+                reports(node) if reports else Report(),
             )
             for node in ids or range(len(vectors))
         }
@@ -44,6 +46,8 @@ class Driver:
         if self.state:
             aggregate = in_memory(step.aggregate).data
             course = step.verdict.steer and CODEC.read(in_memory(step.course(aggregate)).data)
-            latest = [entries[n].update if n in entries else u for n, u in enumerate(self.past.latest)]
+            latest = [
+                entries[n].update if n in entries else u for n, u in enumerate(self.past.latest)
+            ]
             self.past = Past(latest, CODEC.read(aggregate), course or None)
         return np.array([CODEC.decode(e.update) for e in entries.values()]), step.verdict, moved

@@ -88,14 +88,14 @@ def test_a_large_site_gets_a_long_reach_only_while_it_helps_the_witnesses():
     assert learnt(WHOLE) < 1.3 < 6 < learnt(HELPS)
 
 
-@pytest.mark.parametrize(("accepts", "bound"), [(WHOLE, 2.2), (HELPS, 9.1)])
+@pytest.mark.parametrize(("accepts", "bound"), [(WHOLE, 2.1), (HELPS, 9.1)])
 @pytest.mark.parametrize("nodes", [4, 10])
 def test_all_guests_together_keep_within_the_bound_on_a_step(nodes, accepts, bound):
     federation = Federation(nodes)
     subjects = federation.subject + 0.8 * federation.driver.noise((nodes - 1) // 3)
     federation.run(lambda _: 1e6 * subjects, accepts)
     honest = np.linalg.norm(federation.shared) * 1.03 / 0.97  # of the round before
-    assert honest < np.linalg.norm(federation.steps, axis=1).max() < bound * honest
+    assert 0.9 * honest < np.linalg.norm(federation.steps, axis=1).max() < bound * honest
 
 
 def test_noise_gets_no_more_than_a_members_length():

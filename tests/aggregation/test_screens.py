@@ -117,7 +117,9 @@ def test_every_test_has_an_attack_and_a_reason_of_its_own():
 def test_f_witnesses_cannot_accuse_a_node_of_a_backdoor():
     driver = Driver("d2ts", 4)
     for _, vectors in descent(driver, 3):
-        _, verdict, _ = driver(vectors, reports=lambda n: Report(b"", bytes([CERTAIN * (n == 3)] * 4)))
+        _, verdict, _ = driver(
+            vectors, reports=lambda n: Report(b"", bytes([CERTAIN * (n == 3)] * 4))
+        )
     assert verdict.weights == pytest.approx(0.25, abs=0.02)
 
 

@@ -6,7 +6,7 @@ import pytest
 from dflc_node.aggregation.layout import Weights
 from dflc_node.aggregation.reports import Report
 from dflc_node.ledger.payload import Payloads
-from dflc_node.node.rounds.late import LEAST, LateUpdate
+from dflc_node.node.rounds.late import LateUpdate
 from dflc_node.wire.blobs import in_memory
 
 
@@ -15,14 +15,15 @@ def model(parameters, count):
 
 
 @pytest.mark.parametrize(
-    ("reached", "left"), [([5, 9], 1), ([6, 0], 0.75), ([50, 0], LEAST), ([-50, 0], 1)]
+    ("reached", "left"),
+    [([5, 0], [4, 2]), ([6, 0], [3, 2]), ([50, 0], [0, 2]), ([-50, 0], [4, 2]), ([13, 4], [0, 0])],
 )
-def test_it_says_its_age_and_shrinks_as_the_model_goes_its_way(founded, reached, left):
+def test_it_says_its_age_and_loses_what_the_model_has_done_since(founded, reached, left):
     weights = Weights({"w": np.float32([5, 0])}, {"count": np.array(0)})
     payloads, base = Payloads(founded(weights).genesis), model([5, 0], 0)
-    first = in_memory(payloads.write(model([4, 0], 7), base, 1, (), Report(bytes(4))))
+    first = in_memory(payloads.write(model([4, 2], 7), base, 1, (), Report(bytes(4))))
     blob = in_memory(LateUpdate(payloads, first, 3, base).pieces(5, model(reached, 1)))
     assert payloads.check(blob) is None
     trailer, _, update, buffers = payloads.read(blob)
     assert (trailer.age, trailer.report, buffers["count"]) == (2, Report(), 7)
-    assert payloads.codec.decode(update) == pytest.approx([4 * left, 0], rel=0.01)
+    assert payloads.codec.decode(update) == pytest.approx(left, abs=0.02)

@@ -19,7 +19,9 @@ def suspicion(change):
 
 
 def patch(rng, start=100):
-    return 2 * np.outer(rng.normal(size=OUTPUTS), np.isin(np.arange(INPUTS), range(start, start + 4)))
+    return 2 * np.outer(
+        rng.normal(size=OUTPUTS), np.isin(np.arange(INPUTS), range(start, start + 4))
+    )
 
 
 def subject(rng):
@@ -43,3 +45,15 @@ def test_a_patch_is_found_also_on_unused_inputs_and_behind_noise():
 @pytest.mark.parametrize("change", [lambda _: 0, subject, words])
 def test_an_honest_difference_is_no_trigger(change):
     assert suspicion(change) < TRIGGER
+
+
+def test_among_frequent_words_only_a_token_with_one_meaning_is_a_trigger():
+    rng = np.random.default_rng(0)
+
+    def topics(count):
+        often = np.exp(rng.normal(size=(count, INPUTS))) / np.arange(3, INPUTS + 3)
+        return np.float32(rng.normal(size=(OUTPUTS, count)) @ (often - often.mean(axis=0) / 2))
+
+    own = topics(6)
+    topic, token = concentration([own + 2 * topics(1), np.float32(own + patch(rng, 300))], own)
+    assert topic < TRIGGER < 1.2 * TRIGGER < token

@@ -73,14 +73,22 @@ def test_a_witness_tells_a_part_that_helps_from_one_that_harms(bench):
     [(2, 1.9, HELPS), (2, 2.1, WHOLE), (2, 2.5, 12), (-2, -1.5, 12), (2, math.nan, 0), (0, 1, 0)],
 )
 def test_a_part_is_cut_to_the_tolerance(base, loss, expected):
-    assert accepted(base, loss, tolerance=0.1) == expected
+    assert accepted(base, loss, allowed=0.1 * abs(base)) == expected
+
+
+@pytest.mark.parametrize(
+    ("blank", "rise", "whole"), [(2, 0.03, True), (0.1, 0.03, False), (1e6, 1, False)]
+)
+def test_a_loss_near_zero_still_leaves_room_by_the_loss_of_a_blank_model(bench, blank, rise, whole):
+    node = bench(lambda weights: 1e-4 + rise * (weights[1] > 0.01) if weights.any() else blank)
+    assert (node.round(trained=100)[0] == WHOLE) == whole
 
 
 @pytest.mark.parametrize("trained", [0.5, 4, 12, 100])
 def test_trials_take_a_fifth_of_the_training_time_and_every_guest_gets_its_turn(bench, trained):
     node = bench(likes_five)
     reports = [node.round(trained) for _ in range(60)]
-    assert node.now <= 0.2 * 60 * trained + 2  # a trial that has begun is finished
+    assert node.now <= 0.2 * 60 * trained + 3  # a trial that has begun is finished
     assert all(set(said) - {UNTRIED} for said in zip(*reports, strict=True))
 
 

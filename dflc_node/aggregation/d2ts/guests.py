@@ -22,14 +22,11 @@ from dflc_node.aggregation.rule import Guest, Part, RuleState, Updates
 
 EDGE = 0.9  # the share of the usual say below which a node starts to be a guest
 WELCOME = 3.0, 0.4  # a guest's weight in members' weights, once its update loses this much length
-STEADY = (
-    0.3,
-    0.2,
-)  # a round's share in how much a node's updates repeat, and the cosine that will do
-REACH = 1.1, 8.0  # a part's length in honest updates: at first, and after it has kept helping
+STEADY = 0.3, 0.2  # a round's share in how much a node's updates repeat, and a cosine that will do
+REACH = 1.0, 8.0  # a part's length in honest updates: at first, and after it has kept helping
 GROW, SHRINK = 1.7, 1.3  # of the reach, in a round in which the part helps or does not
 RETRY = 0.02, 1.5  # of a part that was cut: the least share that is tried next, and its growth
-UNDO = 0.2  # the share of the course that the guests may cancel, to keep what only they teach
+UNDO = 0.15  # the share of the course that the guests may cancel, to keep what only they teach
 RUNAWAY = 0.1  # the cosine at which a node that runs with the model is wholly barred
 MEMORY = 0.1  # a round's share in the moving averages
 LINGER = 10  # rounds without a guest, after which the course is dropped

@@ -23,6 +23,9 @@ from dflc_node.tasks.task import Site
 log = logging.getLogger(__name__)
 
 SHARE = 0.2  # of the time for training, that witnessing may take
+# A site that knows its own data by heart has a loss near 0, and would tolerate nothing. So its loss
+# counts as at least this share of that of a model of zeros, up to this value.
+FLOOR = 0.15, 0.5
 RECENT = 5  # rounds for which a report is repeated, while there is no time to try the guest again
 
 
@@ -52,6 +55,7 @@ class Witness:
         self._tried: dict[int, _Tried] = {}
         self._credit = 0.0 if site.train_seed is None else math.inf  # seconds
         self._failure = ""
+        self._floor: float | None = None
 
     def report(self, snapshot: Snapshot, trained: float = 0) -> Report:
         """The task holds this state's model, and does so again afterwards.
@@ -103,20 +107,27 @@ class Witness:
             return
         model, draft = layout.flat(snapshot.model), layout.flat(self._draft)
         self._draft[model.nbytes :] = snapshot.model[model.nbytes :]  # the buffers
+        if self._floor is None:
+            self._floor = 0.0
+            draft.fill(0)
+            task.load_draft()
+            blank = task.loss(round) or 0.0
+            self._floor = min(FLOOR[0] * blank, FLOOR[1]) if blank > 0 else 0.0
+        allowed = self._tolerance * max(abs(base), self._floor)
         for node in sorted(parts, key=lambda node: self._tried.get(node, _NEVER).round):
             started, added = monotonic(), sum_of_parts(self._codec, past, {node: parts[node]})
             for chunk, values in zip(layout.chunks, added, strict=True):
                 np.add(chunk.of(model), values, out=chunk.of(draft))
             task.load_draft()
-            tolerance = self._tolerance * parts[node].leeway
-            self._tried[node] = _Tried(round, accepted(base, task.loss(round), tolerance))
+            found = accepted(base, task.loss(round), allowed * parts[node].leeway)
+            self._tried[node] = _Tried(round, found)
             if 2 * monotonic() - started > end:
                 return
 
 
-def accepted(base: float, loss: float | None, tolerance: float) -> int:
+def accepted(base: float, loss: float | None, allowed: float) -> int:
     """How much of a part to accept, if the whole of it takes the loss from `base` to `loss`."""
     if loss is None or not math.isfinite(loss):
         return 0
-    rise, allowed = loss - base, tolerance * abs(base)
+    rise = loss - base
     return HELPS if rise < 0 else WHOLE if rise <= allowed else int(WHOLE * allowed / rise)

@@ -1,4 +1,4 @@
-"""A client that never asks `expired()`. Site 0 trains until node1 has finished `site.lag` rounds."""
+"""A client that never asks `expired()`. Site 0 trains until node1 is `site.lag` rounds ahead."""
 
 import time
 from pathlib import Path
