@@ -14,7 +14,23 @@ from dflc_node.lab.parallel import in_parallel
 from dflc_node.lab.simulation.run import run
 from dflc_node.node.rounds import witness
 
-CASES = {}
+STRICT = "trust.guests=false"
+CASES = {  # the attack, partition, optimizer and nodes
+    "Apart": f"retreat iid sgd 4 {STRICT}",
+    "Faint": f"label-flip dirichlet:0.5 adam 4 {STRICT}",
+    "Sudden": "adaptive-ipm iid adam 4",
+    "Solitary": "backdoor dirichlet:0.5 sgd 4",
+    "Temporal": "sign-flip dirichlet:0.5 sgd 4",
+    "Persistent": f"adaptive-alie iid sgd 4 {STRICT}",
+    "Long": "ascend:factor=4 dirichlet:0.5 sgd 4",
+    "Short": f"scale:factor=0.01 dirichlet:0.5 adam 4 {STRICT}",
+    "Trigger": "backdoor dirichlet:0.5 adam 4",
+    "Copies": "alie dirichlet:0.5 sgd 10",
+    "runaway": "sign-flip dirichlet:0.5 sgd 4",
+    "steady": "noise dirichlet:0.5 sgd 4",
+    "course": "drag+pad iid sgd 4",
+    "witnesses": "ascend+ride iid sgd 4",
+}
 OF_GUESTS = {
     "runaway": (guests, "RUNAWAY", 1e9),
     "steady": (guests, "STEADY", (1.0, 1e-9)),

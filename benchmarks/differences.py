@@ -1,8 +1,7 @@
 """With no attacker: points of accuracy lost to the plain mean, when one site is unlike the rest.
 
 `pip install scikit-learn mlxtend mnist1d` first. A slow site alone holds a class, and is compared
-with waiting for it, after as many rounds. With `--longer` it runs twice the rounds, which still
-takes less time than waiting.
+with waiting for it, after as many rounds.
 """
 
 from dataclasses import replace
@@ -24,18 +23,10 @@ def differences(trial):
 if __name__ == "__main__":
     parser = sweeps.arguments(__doc__)
     parser.add_argument("--kinds", nargs="+", help="only these")
-    parser.add_argument("--set", nargs="+", default=[], metavar="KEY=VALUE")
     asked = parser.parse_args()
     rows = {
-        title: {
-            kind: trial
-            for kind, trial in differences(sweeps.having(setting, *asked.set)).items()
-            if kind in (asked.kinds or [kind])
-        }
+        title: {k: t for k, t in differences(setting).items() if k in (asked.kinds or [k])}
         for title, setting in sweeps.settings(asked)
     }
-    found = sweeps.measure([t for row in rows.values() for t in row.values()], sweeps.seeds(asked))
-    for title, row in rows.items():
-        print(
-            f"{title:22}", *(f"{kind} {found[t]['lost']:.1f}" for kind, t in row.items()), sep="  "
-        )
+    for title, row in sweeps.table(rows, sweeps.seeds(asked), "lost").items():
+        print(f"{title:22}", *(f"{kind} {lost:.1f}" for kind, lost in row.items()), sep="  ")

@@ -21,20 +21,21 @@ TASKS = {
 }
 
 
-def arguments(description):
+def arguments(description, tasks=TASKS):
     parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("--tasks", nargs="+", choices=TASKS, default=list(TASKS))
+    parser.add_argument("--tasks", nargs="+", choices=TASKS, default=list(tasks))
     parser.add_argument("--optimizers", nargs="+", default=["sgd", "adam"])
     parser.add_argument("--nodes", nargs="+", type=int, default=[4, 10])
     parser.add_argument("--seeds", type=int, default=4, help="how many")
     parser.add_argument("--first-seed", type=int, default=FIRST_SEED)
+    parser.add_argument("--set", nargs="+", default=[], metavar="KEY=VALUE")
     return parser
 
 
 def settings(asked):
     """A title and a trial for each combination that was asked for."""
     for task, optimizer, nodes in product(asked.tasks, asked.optimizers, asked.nodes):
-        trial = having(replace(TASKS[task], nodes=nodes), f"site.optimizer={optimizer}")
+        trial = having(replace(TASKS[task], nodes=nodes), f"site.optimizer={optimizer}", *asked.set)
         yield f"{task}, {optimizer}, N = {nodes}", trial
 
 
@@ -54,3 +55,9 @@ def measure(trials, seeds, compared=sweep.compared):
         for name in row.keys() & {"lost", "backdoor_success", "accuracy"}:
             table[replace(run, seed=0)][name].append(100 * row[name])
     return {each: {n: fmean(v) for n, v in found.items()} for each, found in table.items()}
+
+
+def table(rows, seeds, name, measure=measure):
+    """Given rows of trials by title, the same rows of one figure."""
+    found = measure(list({t: None for row in rows.values() for t in row.values()}), seeds)
+    return {title: {key: found[t][name] for key, t in row.items()} for title, row in rows.items()}

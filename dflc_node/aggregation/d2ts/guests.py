@@ -26,9 +26,10 @@ STEADY = 0.3, 0.2  # a round's share in how much a node's updates repeat, and a 
 REACH = 1.0, 8.0  # a part's length in honest updates: at first, and after it has kept helping
 GROW, SHRINK = 1.7, 1.3  # of the reach, in a round in which the part helps or does not
 RETRY = 0.02, 1.5  # of a part that was cut: the least share that is tried next, and its growth
-UNDO = 0.15  # the share of the course that the guests may cancel, to keep what only they teach
+UNDO = 0.2  # the share of the course that the guests may cancel, to keep what only they teach
 RUNAWAY = 0.1  # the cosine at which a node that runs with the model is wholly barred
-MEMORY = 0.1  # a round's share in the moving averages
+STEER = 0.25  # a round's share in the course. At 0.1, an attacker who keeps turning outruns it
+MEMORY = 0.1  # a round's share in the moving average of `runaway`
 LINGER = 10  # rounds without a guest, after which the course is dropped
 
 _BY_NODE = (
@@ -171,7 +172,7 @@ class Guests:
         steered, left = self._state["steered"], self._state["left"]
         left[0] = LINGER if wanted else max(left[0] - 1, 0)
         steered[0] = steered[0] + 1 if left[0] else 0
-        return max(MEMORY, 1 / float(steered[0])) if left[0] else 0.0
+        return max(STEER, 1 / float(steered[0])) if left[0] else 0.0
 
 
 def _against(
