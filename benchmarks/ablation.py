@@ -12,12 +12,13 @@ from benchmarks import sweeps
 from dflc_node.aggregation.d2ts import directions, discounts, guests
 from dflc_node.lab.parallel import in_parallel
 from dflc_node.lab.simulation.run import run
+from dflc_node.lab.simulation.trial import Trial
 from dflc_node.node.rounds import witness
 
 STRICT = "trust.guests=false"
-CASES = {  # the attack, partition, optimizer and nodes
+CASES = {  # the attack, the perceptron's partition or the fusion task, the optimizer and N
     "Apart": f"retreat iid sgd 4 {STRICT}",
-    "Faint": f"label-flip dirichlet:0.5 adam 4 {STRICT}",
+    "Faint": "sign-flip fusion adam 4",
     "Sudden": "adaptive-ipm iid adam 4",
     "Solitary": "backdoor dirichlet:0.5 sgd 4",
     "Temporal": "sign-flip dirichlet:0.5 sgd 4",
@@ -27,7 +28,7 @@ CASES = {  # the attack, partition, optimizer and nodes
     "Trigger": "backdoor dirichlet:0.5 adam 4",
     "Copies": "alie dirichlet:0.5 sgd 10",
     "runaway": "sign-flip dirichlet:0.5 sgd 4",
-    "steady": "noise dirichlet:0.5 sgd 4",
+    "steady": "noise dirichlet:0.5 adam 10",
     "course": "drag+pad iid sgd 4",
     "witnesses": "ascend+ride iid sgd 4",
 }
@@ -51,11 +52,13 @@ def figure(job):
     defence, trial = job
     with removed(defence) if defence else nullcontext():
         (row,) = run(trial)
-    return 100 * row.get("backdoor_success", row["accuracy"])
+    return 100 * row.get("backdoor_success", 1 - row["ber"] if "ber" in row else row["accuracy"])
 
 
 def trial_of(case):
     attack, partition, optimizer, nodes, *settings = case.split()
+    if partition == "fusion":
+        return Trial("fusion", ("site.steps=12",), int(nodes), rounds=12, attack=attack)
     trial = replace(sweeps.TASKS["mlp"], attack=attack, partition=partition, nodes=int(nodes))
     return sweeps.having(trial, f"site.optimizer={optimizer}", *settings)
 

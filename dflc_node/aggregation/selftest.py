@@ -22,9 +22,9 @@ from dflc_node.wire.blobs import in_memory
 EXPECTED = "1248721790092561c9962193052c4129"
 NODES, FAULTY = 7, 2  # of the rule that is given to `fingerprint`
 SIZES = 1.0, 1.0, 3.0, 1.0, 0.5, 8.0, 1.0  # for a cluster that has `weights`
-_ROUNDS = 36
+_ROUNDS, _CALM = 48, 36  # from that round on, two large sites keep helping
 _LAYOUT = Layout((Tensor("a", "float32", (33, 100)), Tensor("b", "float32", (7,))), ())
-_SMALL = Layout((Tensor("a", "float32", (4, 16)),), ())
+_SMALL = Layout((Tensor("a", "float32", (2, 128)),), ())
 
 
 @cache
@@ -61,7 +61,7 @@ def fingerprint(rule: Rule) -> str:
     past = Past([None] * NODES)
     for round in range(_ROUNDS):
         ids = [
-            node for node in range(NODES) if node != round // 2 % 11 and (node or round % 24 < 12)
+            node for node in range(NODES) if node != round // 2 % 11 and (node or round % 29 < 7)
         ]
         entries = {
             node: Entry(
@@ -96,6 +96,8 @@ def _report(round: int, witness: int) -> Report:
     triggers = bytes(
         a % (28 if n > 4 else 16) + b % 4 for n, (a, b) in enumerate(zip(common, own, strict=True))
     )
+    if round >= _CALM:
+        return Report(bytes([HELPS] * NODES), bytes([round % 2 * 17] * 4 + [20 + round % 8, 0, 0]))
     return Report(accepts if round % 7 else b"", triggers)
 
 
@@ -103,8 +105,10 @@ def _update(round: int, node: int) -> Float32s:
     """The noise rises and falls. The last two nodes take turns at reversing, scaling and worse."""
     noise = (0.2, 0.7, 2.5)[round // 6 % 3] * _noise(f"{round} {node}", _SMALL)
     update = (_noise("shared", _SMALL) + noise) / np.float32(1 + round / 8)
+    if round >= _CALM and node >= NODES - FAULTY:
+        return np.asarray(_noise(f"own {node}", _SMALL) * np.float32(5000 / round))
     if node >= NODES - FAULTY:
-        lone = np.float32(4) * (np.arange(len(update)) % 16 == node)
+        lone = np.float32(4) * (np.arange(len(update)) % 128 == node)
         growth = np.float32(1.8 + round / 60)
         own = _noise(f"own {node}", _SMALL)
         ways = update, -update, growth * update, update + lone, update + own, update / 1e7, own

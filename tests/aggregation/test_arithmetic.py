@@ -95,12 +95,12 @@ def test_the_largest_mantissas_still_give_exact_products():
 
 
 FINGERPRINTS = {
-    "d2ts": "6b1d7b8b89e5cf71934ef287e7744094",
-    "d2ts-paper": "7b35b1f6f1dbb4dc6e8ed0c64c1a4785",
-    "mean": "5837c2098c1e95e5400135957309204e",
-    "multi-krum": "7b71025ad07aef2ce5a3bb649babbb3c",
-    "median": "1f2728724da89431c7bc172fc03fb855",
-    "trimmed-mean": "1f2728724da89431c7bc172fc03fb855",
+    "d2ts": "9c245856bd69d31bd48f436aaf635731",
+    "d2ts-paper": "16b7b2749da11ab84a889e90e0d20f3e",
+    "mean": "5f4d2419b9604d95b4a09d331560946b",
+    "multi-krum": "1d2c3d714186e2b5ca5f8a296df2822e",
+    "median": "4f0754c8a74a8dd1b903a1c75f85dbb2",
+    "trimmed-mean": "4f0754c8a74a8dd1b903a1c75f85dbb2",
 }
 
 

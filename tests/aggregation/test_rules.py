@@ -92,3 +92,11 @@ def test_a_long_update_keeps_its_weight_only_as_far_as_its_size_explains_it():
     assert weight(8, sizes=(9, 1, 1, 1)) == pytest.approx(0.75, abs=0.02)
     assert weight(1, sizes=(9, 1, 1, 1)) == pytest.approx(0.75, abs=0.02)
     assert weight(30, sizes=(9, 1, 1, 1)) + weight(8) < 1e-6
+
+
+def test_a_sign_flipper_is_found_in_noise_that_leaves_cosines_near_zero():
+    driver = Driver("d2ts", 4)
+    shared = driver.noise()
+    for round in range(10):
+        _, verdict, _ = driver(0.8**round * (shared + 3 * driver.noise(4)) * [[1], [1], [1], [-1]])
+    assert verdict.weights[3] < 0.01

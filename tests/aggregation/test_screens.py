@@ -27,7 +27,7 @@ def unrelated(driver):
 
 
 def reversed_in_noise(driver):
-    for _, vectors in descent(driver, 2, noise=2.4):
+    for _, vectors in descent(driver, 2, noise=4):
         vectors[3] *= -1
         yield driver(vectors)
 

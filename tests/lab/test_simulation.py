@@ -66,6 +66,11 @@ def test_the_state_says_why_a_weight_is_low(attack, reason):
     assert min(weight for state in history for weight in state.weights[:3]) > 0.15
 
 
+def test_a_sign_flipper_is_found_in_the_noise_of_the_default_task():
+    *_, state = states(Trial("fusion", ("site.steps=12",), rounds=4, attack="sign-flip"))
+    assert state.weights[3] < 0.02
+
+
 def test_a_site_that_works_three_times_as_hard_keeps_its_trust_and_its_share():
     history = list(states(replace(TRIAL, sites=((0, "site.steps=30"),))))
     assert min(state.trust[0] for state in history) > 0.75

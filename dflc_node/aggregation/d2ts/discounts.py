@@ -22,20 +22,19 @@ class Persistent(Screen):
     reason = Reason.PERSISTENT
 
     def start(self, nodes: int) -> RuleState:
-        """`last` is each node's last norm, and `lean` that update's cosine with the core's step."""
-        each = {name: np.zeros(nodes) for name in ("habit", "last", "lean")}
+        """`lean` is the cosine of each node's last update with the core's step."""
+        each = {name: np.zeros(nodes) for name in ("habit", "lean")}
         return each | {"stride": np.zeros(1)}
 
     def score(self, state: RuleState, seen: Evidence) -> Floats:
         ids, norms, habit = seen.ids, seen.lengths.norms, state["habit"]
-        repeated = ratio(seen.cross, norms * state["last"][ids]).clip(-1.0, 1.0)
         common = ratio(seen.along, norms * state["stride"]) * state["lean"][ids]
-        habit[ids] += self.rate * (repeated - common - habit[ids])
+        habit[ids] += self.rate * (seen.repeats - common - habit[ids])
         fresh = within(max(0.15, 2.0 * top(habit[ids], seen.f)), habit[ids])
         return fresh * fresh
 
     def learn(self, state: RuleState, seen: Evidence, pulls: Floats, stride: float) -> None:
-        state["last"][seen.ids], state["stride"][0] = seen.lengths.norms, stride
+        state["stride"][0] = stride
         state["lean"][seen.ids] = ratio(pulls, seen.lengths.norms * stride)
 
 

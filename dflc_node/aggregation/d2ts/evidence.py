@@ -43,7 +43,8 @@ class Evidence:
     @staticmethod
     def start(nodes: int) -> RuleState:
         """`together` is the moving average of "both were in the round"."""
-        return {name: np.zeros((nodes, nodes)) for name in ("cosine", "together")}
+        pairs = {name: np.zeros((nodes, nodes)) for name in ("cosine", "together")}
+        return pairs | {"norm": np.zeros(nodes)}
 
     def __init__(
         self,
@@ -58,17 +59,19 @@ class Evidence:
         self.ids, self.f, self.lengths = updates.ids[places], f, lengths.of_those_at(places)
         gram, cross, along = updates.products
         self.gram = gram[np.ix_(places, places)]
-        self.cross = cross[places]  # the product with the same node's last update
         self.along = along[places]  # the product with the core's last step
         norms = self.lengths.norms
-        self.cosines = ratio(self.gram, np.outer(norms, norms)).clip(-1.0, 1.0)
-        np.fill_diagonal(self.cosines, 1.0)
+        self.cosines = _cosines(self.gram, norms)
+        self.repeats = ratio(cross[places], norms * state["norm"][self.ids]).clip(-1.0, 1.0)
+        state["norm"][updates.ids] = lengths.norms  # for the cosine with the node's next update
+        # Minibatch noise shrinks every cosine, so only what repeats counts as an update's length.
+        clear = _cosines(self.gram, norms * np.sqrt(np.maximum(self.repeats, 0.3)))
 
         average, together, pairs = state["cosine"], state["together"], np.ix_(self.ids, self.ids)
-        average[together == 0] = top(self.cosines.ravel(), self.cosines.size // 2)
+        average[together == 0] = top(clear.ravel(), clear.size // 2)
         together *= 1.0 - memory
         together[pairs] += memory
-        average[pairs] += (self.cosines - average[pairs]) * memory / together[pairs]
+        average[pairs] += (clear - average[pairs]) * memory / together[pairs]
         recent = np.flatnonzero(together.diagonal() > memory / 2)
         self.average = average[np.ix_(recent, recent)]  # also of nodes that were here lately
         self.here = np.searchsorted(recent, self.ids)  # where this round's nodes are among those
@@ -87,3 +90,9 @@ class Evidence:
     def triggers(self) -> Floats:
         """What f + 1 witnesses report at least: from 0 to 1, how much it looks like a backdoor."""
         return self._updates.testimony.triggers[self.ids]
+
+
+def _cosines(gram: Floats, norms: Floats) -> Floats:
+    cosines = ratio(gram, np.outer(norms, norms)).clip(-1.0, 1.0)
+    np.fill_diagonal(cosines, 1.0)
+    return cosines
