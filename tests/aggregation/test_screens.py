@@ -118,7 +118,7 @@ def test_f_witnesses_cannot_accuse_a_node_of_a_backdoor():
     driver = Driver("d2ts", 4)
     for _, vectors in descent(driver, 3):
         _, verdict, _ = driver(
-            vectors, reports=lambda n: Report(b"", bytes([CERTAIN * (n == 3)] * 4))
+            vectors, reports=lambda n: Report(b"", bytes([CERTAIN * (n == 3), 0, 0, 0]))
         )
     assert verdict.weights == pytest.approx(0.25, abs=0.02)
 
@@ -129,3 +129,11 @@ def test_being_in_every_round_earns_no_more_weight():
         ids = [node for node in range(4) if node != round % 3]
         total[ids] += driver(vectors, ids)[1].weights
     assert total[3] / total.sum() < 0.28  # a third, if all that are present weighed the same
+
+
+def test_a_long_update_that_keeps_some_weight_is_clipped():
+    driver = Driver("d2ts", 4)
+    _, (weights, *_), _ = driver(driver.noise() * [[1], [1], [1], [1.5]])
+    unclipped = weights * [1, 1, 1, 1.5 / 1.1]
+    assert weights[3] > 0.05
+    assert unclipped.sum() == pytest.approx(1, abs=1e-3)

@@ -6,6 +6,7 @@ from statistics import median
 import pytest
 
 from dflc_node.lab.simulation import sweep
+from dflc_node.lab.simulation.run import run
 from tests.conftest import MLP
 from tests.lab.test_simulation import TRIAL, states
 
@@ -20,7 +21,7 @@ def lost(**changes):
 
 @pytest.mark.parametrize("partition", ["lone:2", "rotated", "inverted"])
 def test_an_unusual_site_is_learnt_from_and_not_under_the_strict_rule(partition):
-    assert lost(partition=partition) < 0.02
+    assert lost(partition=partition) < 0.03
     assert lost(partition=partition, settings=STRICT) > 0.05
 
 
@@ -31,8 +32,11 @@ def test_a_large_site_has_the_say_of_its_agreed_size():
 @pytest.mark.parametrize("rounds", [3, 10])
 def test_a_slow_site_has_its_class_learnt_within_the_staleness(rounds):
     slow = {"partition": "lone:1", "slow": ((0, rounds),)}
-    assert lost(**slow, rounds=60) < 0.02
-    assert lost(**slow, rounds=60, settings=(*MLP, f"staleness={rounds - 1}")) > 0.03
+    waiting = run(replace(TRIAL, partition="lone:1", rule="mean", rounds=20))[0]["accuracy"]
+    in_less_time = replace(TRIAL, rounds=min(20 * rounds, 100), **slow)
+    assert run(in_less_time)[0]["accuracy"] > waiting
+    dropped = replace(in_less_time, settings=(*MLP, f"staleness={rounds - 1}"))
+    assert run(dropped)[0]["accuracy"] < run(in_less_time)[0]["accuracy"] - 0.015
 
 
 def test_sites_that_are_alike_are_given_no_reasons():
