@@ -44,6 +44,9 @@ tests:
       - {series: 'dflc_peer_excluded{job="dflc",instance="a",peer="2"}', values: 1x30}
       - {series: 'dflc_peer_trust{job="dflc",instance="a",peer="0"}', values: 0.2x30}
       - {series: 'dflc_peer_trust{job="dflc",instance="a",peer="2"}', values: 0x30}
+      - {series: 'dflc_peer_trust{job="dflc",instance="a",peer="3"}', values: 0.2x30}
+      - {series: 'dflc_peer_excluded{job="dflc",instance="a",peer="3"}', values: 0x30}
+      - {series: 'dflc_guest_counted{job="dflc",instance="a",peer="3"}', values: 0.9x30}
       - {series: 'dflc_training_failures_total{job="dflc",instance="a"}', values: 0+1x30}
       - {series: 'dflc_model_frozen{job="dflc",instance="a"}', values: 1x30}
       - {series: 'up{job="dflc",instance="c"}', values: 0x30}

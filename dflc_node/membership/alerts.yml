@@ -44,7 +44,9 @@ groups:
           summary: "{{ $labels.instance }} can spare no peer: one more fault stops its rounds."
 
       - alert: DflcNodeDistrusted
-        expr: min by (job, peer) (dflc_peer_trust + dflc_peer_excluded) < 0.5 and on (job) dflc_build_info{aggregation="d2ts"}
+        expr: |
+          min by (job, peer) (dflc_peer_trust + dflc_peer_excluded) < 0.5 and on (job) dflc_build_info{aggregation="d2ts"}
+          unless on (job, peer) avg_over_time(dflc_guest_counted[2m]) > 0.5
         for: 10m
         labels: {severity: warning}
         annotations:
