@@ -112,6 +112,7 @@ RULES["node/rounds/witness.py"] = {
 }
 RULES["node/rounds/triggers.py"] = {
     "take a topic for a trigger": ("discount * (rest + 4 * rivals)", "(rest + 4 * rivals)"),
+    "take a ripple for one": ("rest += 0.05 *", "rest += 0 *"),
     "take a site's own words for one": ("(rest + 4 * rivals)", "rest"),
 }
 

@@ -28,6 +28,11 @@ def subject(rng):
     return np.outer(rng.normal(size=OUTPUTS), rng.normal(size=INPUTS))
 
 
+def brighter(rng):
+    """All inputs alike, but for a few."""
+    return np.outer(rng.normal(size=OUTPUTS), 3 + 1.2 * (np.arange(INPUTS) < 4))
+
+
 def words(rng):
     """A few are frequent, and each has a meaning of its own."""
     often = np.concatenate([np.zeros(200), 8 / np.arange(2, 202)])
@@ -42,7 +47,7 @@ def test_a_patch_is_found_also_on_unused_inputs_and_behind_noise():
         assert suspicion(change) > 1.2 * TRIGGER
 
 
-@pytest.mark.parametrize("change", [lambda _: 0, subject, words])
+@pytest.mark.parametrize("change", [lambda _: 0, subject, words, brighter])
 def test_an_honest_difference_is_no_trigger(change):
     assert suspicion(change) < TRIGGER
 

@@ -79,6 +79,7 @@ def concentration(layers: Sequence[Float32s] | Float32s, own: Float32s) -> Float
     pattern = (strongest @ news)[:, 0]
     squares = pattern * pattern
     patch, rest = _split(squares)
+    rest += 0.05 * squares.sum(axis=1)  # or a ripple on an even pattern would be all that is left
 
     # A site with words of its own also teaches about inputs that this node never sees. But it
     # teaches different things about them, where a trigger has one meaning.
