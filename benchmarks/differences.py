@@ -1,7 +1,7 @@
 """With no attacker: points of accuracy lost to the plain mean, when one site is unlike the rest.
 
-`pip install scikit-learn mlxtend mnist1d` first. A slow site alone holds a class, and is compared
-with waiting for it, after as many rounds.
+`pip install scikit-learn mlxtend mnist1d` first. A slow site alone holds a class, and is compared with
+waiting for it. It gets twice the rounds, which even at 1.5 times a round takes no longer than that.
 """
 
 from dataclasses import replace
@@ -28,5 +28,16 @@ if __name__ == "__main__":
         title: {k: t for k, t in differences(setting).items() if k in (asked.kinds or [k])}
         for title, setting in sweeps.settings(asked)
     }
-    for title, row in sweeps.table(rows, sweeps.seeds(asked), "lost").items():
-        print(f"{title:22}", *(f"{kind} {lost:.1f}" for kind, lost in row.items()), sep="  ")
+    slow = {title: {k: t for k, t in row.items() if t.slow} for title, row in rows.items()}
+    rest = {title: {k: t for k, t in row.items() if not t.slow} for title, row in rows.items()}
+    found = sweeps.table(rest, sweeps.seeds(asked), "lost")
+    for title, row in slow.items():
+        longer = {kind: replace(t, rounds=2 * t.rounds) for kind, t in row.items()}
+        waiting = {kind: t.oracle() for kind, t in row.items()}
+        ours, theirs = sweeps.table(
+            {0: longer, 1: waiting}, sweeps.seeds(asked), "accuracy", sweeps.alone
+        ).values()
+        found[title] |= {kind: theirs[kind] - ours[kind] for kind in row}
+        print(
+            f"{title:22}", *(f"{kind} {lost:.1f}" for kind, lost in found[title].items()), sep="  "
+        )

@@ -21,8 +21,15 @@ GROUPS = {
     ],
     "adaptive": [*SEARCHES, *(f"{attack}:trust=0.9" for attack in SEARCHES)],
     "byzfl": THEIRS[1:],  # the first is `ipm:factor=1`
-    "steering": ["ascend", "retreat", "decay", "drag", "retreat+square+pad", "ascend+bank"],
-    "strongest": ["ascend+adaptive", "ascend+ride", "ascend+late", "retreat+ride", "drag+pad"],
+    "steering": ["ascend", "retreat", "drag", "retreat+square+pad", "ascend+bank"],
+    "strongest": [
+        "decay",
+        "ascend+adaptive",
+        "ascend+ride",
+        "ascend+late",
+        "retreat+ride",
+        "drag+pad",
+    ],
 }
 BACKDOORS = ["backdoor", "backdoor:from=15", "backdoor+decoy", "backdoor+decoy:rank=1"]
 PROBES = ["ascend+adaptive", "ascend:factor=0.5", "retreat+adaptive", "adaptive-alie"]

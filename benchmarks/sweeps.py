@@ -3,10 +3,13 @@
 import argparse
 from collections import defaultdict
 from dataclasses import replace
+from functools import partial
 from itertools import product
 from statistics import fmean
 
+from dflc_node.lab.parallel import in_parallel
 from dflc_node.lab.simulation import sweep
+from dflc_node.lab.simulation.run import run
 from dflc_node.lab.simulation.trial import Trial
 from tests.conftest import FASHION_MNIST, MLP
 
@@ -51,9 +54,9 @@ def measure(trials, seeds, compared=sweep.compared):
     """Each trial's means over the seeds, in points."""
     runs = [replace(each, seed=seed) for each in trials for seed in seeds]
     table = defaultdict(lambda: defaultdict(list))
-    for run, (row,) in zip(runs, compared(runs), strict=True):
+    for one, (row,) in zip(runs, compared(runs), strict=True):
         for name in row.keys() & {"lost", "backdoor_success", "accuracy"}:
-            table[replace(run, seed=0)][name].append(100 * row[name])
+            table[replace(one, seed=0)][name].append(100 * row[name])
     return {each: {n: fmean(v) for n, v in found.items()} for each, found in table.items()}
 
 
@@ -61,3 +64,8 @@ def table(rows, seeds, name, measure=measure):
     """Given rows of trials by title, the same rows of one figure."""
     found = measure(list({t: None for row in rows.values() for t in row.values()}), seeds)
     return {title: {key: found[t][name] for key, t in row.items()} for title, row in rows.items()}
+
+
+def alone(trials, seeds):
+    """As `measure`, without the oracle's runs."""
+    return measure(trials, seeds, partial(in_parallel, run))

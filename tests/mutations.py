@@ -95,6 +95,7 @@ RULES["aggregation/d2ts/rule.py"] = {
 RULES["aggregation/d2ts/guests.py"] = {
     "ignore the witnesses": ("* admitted * accepted, {}", "* admitted, {}"),
     "let guests undo the course": ("own * against - UNDO", "0 * against - UNDO"),
+    "admit a reversed update": ("claims * ramp(lost, *REVERSED)", "claims * 1"),
     "admit a runaway": ("usual, usual + RUNAWAY", "9, 10"),
     "admit a trigger": ("untriggered(triggers,", "untriggered(0 * triggers,"),
     "give noise its full reach": ("clip(*REACH) * allowed", "clip(*REACH)"),

@@ -42,7 +42,15 @@ def run(commands, folder):
 
 @pytest.mark.parametrize(
     "page",
-    ["running.md", "byzantine.md", "recovery.md", "membership.md", "fusion.md", "simulating.md"],
+    [
+        "running.md",
+        "byzantine.md",
+        "recovery.md",
+        "membership.md",
+        "fusion.md",
+        "simulating.md",
+        "federation.md",
+    ],
 )
 def test_the_commands_run(page, tmp_path):
     run_commands(page, tmp_path)

@@ -47,5 +47,5 @@ def test_a_new_rule_flag_and_task_work(tmp_path, monkeypatch):
         return list(map(json.loads, lines))
 
     assert any("opposes" in why for why in rounds("ruled")[-1]["reasons"])
-    assert rounds("shifted")[-1]["weights"][3] < 0.1
+    assert "opposes" in rounds("shifted")[-1]["reasons"][3]
     assert rounds("fitted")[-1]["metrics"]["loss"] < 0.01

@@ -106,6 +106,7 @@ class Guest(NamedTuple):
     """What became of a node's last update, which has waited a round."""
 
     added: Part
+    weight: float  # the length of that, in lengths of the update
     counted: float  # how much of that update has entered the model, where 1 is a member's share
     reasons: int
 

@@ -31,6 +31,13 @@ class Tensor(NamedTuple):
         return self.size * DTYPES[self.dtype]
 
 
+class Adapter(NamedTuple):
+    """How peft stores the part of a model that it trains."""
+
+    config: str  # the text of adapter_config.json
+    names: dict[str, str]  # each tensor's in peft's file, by its name in the model
+
+
 class Structure(NamedTuple):
     """Tensors are in the model's own order."""
 
@@ -38,6 +45,18 @@ class Structure(NamedTuple):
     buffers: tuple[Tensor, ...] = ()
     frozen: tuple[Tensor, ...] = ()  # fixed at `init`, and never sent
     tied: Mapping[str, str] = {}  # each further name of a tensor, with its first
+
+    @property
+    def names(self) -> list[str]:
+        return [*(t.name for t in (*self.parameters, *self.buffers, *self.frozen)), *self.tied]
+
+    def renamed(self, names: Mapping[str, str]) -> "Structure":
+        parameters, buffers, frozen = (
+            tuple(t._replace(name=names.get(t.name, t.name)) for t in part)
+            for part in (self.parameters, self.buffers, self.frozen)
+        )
+        tied = {names.get(name, name): names.get(first, first) for name, first in self.tied.items()}
+        return Structure(parameters, buffers, frozen, tied)
 
     def check_size(self) -> None:
         """By the shapes alone, before anything is copied."""
@@ -61,11 +80,19 @@ class Structure(NamedTuple):
                 )
 
     def _descriptions(self) -> dict[str, str]:
+        """Whether a tensor without gradients travels, or is shared, is the genesis's to say."""
+        untrained = {
+            t.name: f"not trained, of {t.dtype}, shape {t.shape}"
+            for t in (*self.buffers, *self.frozen)
+        }
+        buffers = {tensor.name for tensor in self.buffers}
         return {
             **{t.name: f"a parameter of shape {t.shape}" for t in self.parameters},
-            **{t.name: f"a buffer of {t.dtype}, shape {t.shape}" for t in self.buffers},
-            **{t.name: f"frozen, of {t.dtype}, shape {t.shape}" for t in self.frozen},
-            **{name: f"tied to {first!r}" for name, first in self.tied.items()},
+            **untrained,
+            **{
+                name: untrained[first] if first in buffers else f"tied to {first!r}"
+                for name, first in self.tied.items()
+            },
         }
 
 

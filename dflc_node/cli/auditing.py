@@ -66,6 +66,10 @@ def export(
     round: Annotated[
         int | None, Option(min=0, metavar="R", help="An earlier round, if its model was kept.")
     ] = None,
+    best: Annotated[bool, Option("--best", help="The best model, by the setting `best`.")] = False,
+    adapter: Annotated[
+        bool, Option("--adapter", help="Write a folder with only peft's adapter, such as LoRA's.")
+    ] = False,
 ) -> None:
     """Write the last final model, with its certificate.
 
@@ -74,8 +78,10 @@ def export(
     from dflc_node.home.export import export
     from dflc_node.home.home import Home
 
-    state = export(Home(path), target, round)
+    state = export(home := Home(path), target, round, best=best, adapter=adapter)
     print(f"Wrote the model of round {state.round} ({state.model.hex()[:12]}) to {target}")
+    if home.genesis.start.adapter and not adapter:
+        print("It includes the frozen base. With --adapter, a folder gets only what peft loads.")
 
 
 @app.command()
@@ -90,11 +96,11 @@ def verify(
 
     Example: dflc verify model.safetensors --genesis cluster/genesis.json
     """
-    from dflc_node.home.export import verify_export
+    from dflc_node.home.export import ADAPTER, verify_export
     from dflc_node.home.home import Home, read_genesis
     from dflc_node.home.verify import verify_home
 
-    if not path.is_file():
+    if not (path.is_file() or (path / ADAPTER).is_file()):
         home = Home(path)
         state, proof = verify_home(home, read_genesis(genesis) if genesis else home.genesis)
     elif genesis:

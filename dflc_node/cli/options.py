@@ -19,7 +19,8 @@ Task = Annotated[
     Option(
         "--task",
         metavar="TASK",
-        help="fusion (the default), vision, synthetic, file.py:factory or module:factory.",
+        help="fusion (the default), vision, synthetic, file.py:factory, module:factory, or the "
+        "folder of a Flower app.",
     ),
 ]
 Assignments = Annotated[

@@ -171,10 +171,20 @@ class Cluster:
         """What `dflc status --json` prints. By default, of the honest node that is furthest on."""
         return status(self._home(node))
 
-    def export(self, path: Location, *, round: int | None = None, node: int | None = None) -> Path:
-        """Write the last final model, or that of `round`, as safetensors with its certificate."""
+    def export(
+        self,
+        path: Location,
+        *,
+        round: int | None = None,
+        node: int | None = None,
+        best: bool = False,
+        adapter: bool = False,
+    ) -> Path:
+        """Write the last final model, that of `round` or the best, as `dflc export` does."""
         round = None if round is None else whole("round", round, 0)
-        export(self._home(node), target := Path(path).expanduser(), round)
+        export(
+            self._home(node), target := Path(path).expanduser(), round, best=best, adapter=adapter
+        )
         return target
 
     def report(self, path: Location | None = None) -> Path:

@@ -10,11 +10,27 @@ from typing import BinaryIO
 from msgspec import json
 
 
+@dataclass(frozen=True, slots=True)
+class Federated:
+    """A metric that the sites have shared, of the model of `round`."""
+
+    round: int
+    mean: float
+    median: float | None
+    sites: list[float | None]
+
+
+@dataclass(frozen=True, slots=True)
+class Best:
+    round: int
+    value: float
+
+
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Record:
     """One final round. `weights`, `trust` and `reasons` are indexed by node.
 
-    The last three fields are one node's own. They are empty for a round that it caught up on.
+    The last four fields are one node's own. They are empty for a round that it caught up on.
     """
 
     round: int
@@ -26,15 +42,17 @@ class Record:
     excluded: list[int]
     reasons: list[list[str]] = field(default_factory=list)
     guests: dict[int, float] = field(default_factory=dict)  # how much of its last update counted
+    federation: dict[str, Federated] = field(default_factory=dict)
+    best: Best | None = None
     time: float | None = None
     seconds: dict[str, float] = field(default_factory=dict)
     metrics: dict[str, float] = field(default_factory=dict)
+    train_metrics: dict[str, float] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         nodes = range(len(self.trust))
-        if len(self.weights) != len(nodes) or not {*self.subset, *self.excluded, *self.guests} <= {
-            *nodes
-        }:
+        lengths = {len(self.weights), *(len(each.sites) for each in self.federation.values())}
+        if lengths != {len(nodes)} or {*self.subset, *self.excluded, *self.guests} - {*nodes}:
             raise ValueError("its lists are for different numbers of nodes")
 
     @property

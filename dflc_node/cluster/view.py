@@ -47,6 +47,10 @@ class View:
         finally:
             if any(node.last for node in supervisor.nodes):
                 console.print(self._table(), soft_wrap=False)
+            if (newest := self._newest()) and newest.best:
+                console.print(
+                    f"Round {newest.best.round} is the best; `dflc export --best` gives it."
+                )
         short = supervisor.rounds and not supervisor.finished
         return 128 + self._signal if self._signal and short else 0
 
@@ -63,15 +67,19 @@ class View:
             why = "".join(f"  node{n}: {remark}" for n, remark in enumerate(remarks) if remark)
             self._console.print(
                 f"round {record.round:>3}  model {record.model[:12]} on {news.nodes} honest nodes"
-                f"  trust {trust}  {_headline(record)}{why}"
+                f"  trust {trust}  {_headline(record)}{_by_site(record)}{why}"
             )
 
-    def _table(self) -> Table:
+    def _newest(self) -> Record | None:
         records = (node.last for node in self._supervisor.honest if node.last)
-        newest = max(records, key=lambda record: record.round, default=None)
+        return max(records, key=lambda record: record.round, default=None)
+
+    def _table(self) -> Table:
+        newest = self._newest()
         table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
-        for title in ("node", "round", "model", "trust", "weight", "metric", ""):
-            table.add_column(title, justify="right" if title == "round" else "left")
+        shared = newest.federation if newest else {}
+        for title in ("node", "round", "model", "trust", "weight", "metric", *shared, ""):
+            table.add_column(Text(title), justify="right" if title == "round" else "left")
         for node in self._supervisor.nodes:
             cells = ["", "", "", "", ""]
             if node.last:
@@ -79,6 +87,7 @@ class View:
                 cells[4] = _headline(node.last)
             if newest:
                 cells[2:4] = (f"{each[node.index]:.2f}" for each in (newest.trust, newest.weights))
+            cells += (_figure(each.sites[node.index]) for each in shared.values())
             remark = _remark(node, newest)
             row = (Text(cell) for cell in (f"node{node.index}", *cells, remark))
             table.add_row(*row, style="red" if node.flags else None)
@@ -90,6 +99,17 @@ def _headline(record: Record) -> str:
     for name, value in record.metrics.items():
         return f"{name} {value:.4g}"
     return ""
+
+
+def _by_site(record: Record) -> str:
+    shared = record.federation.items()
+    return "".join(
+        f"  {name} by site {' '.join(map(_figure, each.sites))}" for name, each in shared
+    )
+
+
+def _figure(value: float | None) -> str:
+    return "-" if value is None else f"{value:.4g}"
 
 
 def _remark(node: NodeProcess, newest: Record | None) -> str:

@@ -12,7 +12,7 @@ from typing import BinaryIO
 
 from dflc_node.errors import DamageError, DflcError, MissingError, UsageError, check_format
 from dflc_node.home.damage import check_kept_models, find_damage, needed_blobs
-from dflc_node.home.home import LOCK, ROUNDS, Home
+from dflc_node.home.home import KEPT, LOCK, ROUNDS, Home
 from dflc_node.ledger.state import State
 from dflc_node.storage import disk, files, journal
 from dflc_node.storage.blobs import check_blob
@@ -38,10 +38,14 @@ def back_up(home: Home, target: Path) -> State:
                 files.drafted(target, private=True) as draft,
                 tarfile.open(draft, "w", pax_headers=header, dereference=True) as tar,
             ):
-                skipped = {*changing, disk.BLOBS, disk.JOURNAL, LOCK}
+                skipped = {*changing, disk.BLOBS, disk.JOURNAL, KEPT, LOCK}
                 own = {path.resolve() for path in (target, draft)}
                 for path in sorted(home.path.iterdir()):
-                    if path.name not in skipped and path.resolve() not in own:
+                    if (
+                        path.name not in skipped
+                        and not files.is_draft(path)
+                        and path.resolve() not in own
+                    ):
                         tar.add(path, path.name)
                 for name, content in changing.items():
                     _add(tar, name, content)
@@ -111,6 +115,8 @@ def _capture(home: Home, ledger: Ledger, opened: ExitStack) -> Content:
     content[f"{disk.JOURNAL}/{journal.STANDING}"] = encoded
     paths = {d: home.path / disk.BLOBS / d.hex() for d in {*needed, home.genesis.state.model}}
     held = {digest: opened.enter_context(path.open("rb")) for digest, path in paths.items()}
+    if (home.path / KEPT).exists():
+        content[KEPT] = opened.enter_context((home.path / KEPT).open("rb"))
     for digest, file in held.items():
         check_blob(file, digest)
         content[f"{disk.BLOBS}/{digest.hex()}"] = file

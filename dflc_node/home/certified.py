@@ -52,6 +52,24 @@ def final_model(home: Home, round: int | None = None) -> Certified:
                 raise DamageError(f"{error}; {way_out(home, ledger)}") from None
 
 
+def best_round(home: Home) -> int:
+    """As of the last final round."""
+    if not (chosen := home.genesis.settings.best):
+        raise UsageError(
+            "this cluster chooses no best model; make one with --set share=accuracy --set "
+            "best=accuracy:max"
+        )
+    ledger = home.ledger()
+    if damage := ledger.shortfall(home.known_final()):
+        raise DamageError(f"{damage}; {way_out(home, ledger)}")
+    if not (best := ledger.state(ledger.final).best):
+        raise UsageError(
+            f"no model is the best by {chosen} yet, as too few sites have shared that metric; a "
+            "round's model is measured in the round after it"
+        )
+    return best.round
+
+
 def last_final(home: Home, ledger: Ledger) -> tuple[State, Certificate | None]:
     """Just after an upgrade, that is the last round before it."""
     if (last := home.genesis.handover) and not ledger.certificate:

@@ -2,6 +2,7 @@
 
 import json
 from base64 import b64decode, b64encode
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +11,9 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
 from dflc_node.aggregation.layout import Array, dtype_named, raw, views
-from dflc_node.aggregation.structure import Tensor
+from dflc_node.aggregation.structure import Adapter, Tensor
 from dflc_node.errors import DamageError, DflcError, UsageError, check_format
-from dflc_node.home.certified import check_proof, final_model, newest_whole
+from dflc_node.home.certified import best_round, check_proof, final_model, newest_whole
 from dflc_node.home.home import Home
 from dflc_node.ledger.genesis import FORMAT, Genesis
 from dflc_node.ledger.state import State
@@ -22,6 +23,8 @@ from dflc_node.wire.frames import encode
 from dflc_node.wire.messages import Certificate
 
 _KEY = "dflc"
+_FRAMEWORK = {"format": "pt"}  # without it, transformers and accelerate refuse a file
+ADAPTER, ADAPTER_CONFIG = "adapter_model.safetensors", "adapter_config.json"
 
 
 class _Metadata(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
@@ -34,6 +37,7 @@ class _Metadata(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
     round: int
     model: str
     proof: str  # base64 of the msgpack of (states, certificate)
+    adapter: bool = False  # it has peft's names, and no frozen base
     upgraded: str = ""  # the genesis, if it is an upgrade's: a verifier may have only the first
 
 
@@ -41,23 +45,47 @@ def frozen_tensors(home: Home) -> dict[str, Array]:
     return views(home.genesis.start.frozen, base.data) if (base := home.base()) else {}
 
 
-def export(home: Home, target: Path, round: int | None = None) -> State:
-    states, certificate, model, genesis = final_model(home, round)
+def export(
+    home: Home, target: Path, round: int | None = None, *, best: bool = False, adapter: bool = False
+) -> State:
+    """With `adapter`, the target is a folder that peft loads."""
+    if best and round is not None:
+        raise UsageError("give only one of --round and --best")
+    states, certificate, model, genesis = final_model(home, best_round(home) if best else round)
+    start, (parameters, buffers) = home.genesis.start, home.genesis.layout.named(model.data)
+    arrays = {**parameters, **buffers}
+    if adapter:
+        names = _adapter(home.genesis, arrays.keys()).names
+        arrays, target = {names.get(name, name): a for name, a in arrays.items()}, target / ADAPTER
+    else:
+        arrays |= frozen_tensors(home)
+        arrays |= {name: arrays[first] for name, first in start.tied.items()}
     _check_target(home, target, states[0].round)
-    parameters, buffers = home.genesis.layout.named(model.data)
-    arrays = {**parameters, **buffers, **frozen_tensors(home)}
-    arrays |= {name: arrays[first] for name, first in home.genesis.start.tied.items()}
+    metadata = _FRAMEWORK | {_KEY: _describe(genesis, states, certificate, adapter=adapter)}
     try:
+        if adapter and start.adapter:
+            target.parent.mkdir(exist_ok=True)
+            files.replace(target.with_name(ADAPTER_CONFIG), start.adapter.config.encode())
         with files.drafted(target) as draft:
-            save_file(arrays, draft, {_KEY: _describe(genesis, states, certificate)})
+            save_file(arrays, draft, metadata)
     except (OSError, SafetensorError) as error:
         raise DflcError(f"cannot write {target}: {getattr(error, 'strerror', error)}") from error
     return states[0]
 
 
+def _adapter(genesis: Genesis, trained: Collection[str]) -> Adapter:
+    if not (adapter := genesis.start.adapter):
+        raise UsageError(
+            "this cluster does not train one adapter of peft's; export the whole model"
+        )
+    for name in adapter.names.keys() - trained:
+        raise UsageError(f"the adapter's {name!r} is frozen or tied; export the whole model")
+    return adapter
+
+
 def verify_export(path: Path, genesis: Genesis) -> tuple[State, Certificate | None]:
-    """`genesis` may be from before or after an upgrade."""
-    states, certificate, _ = read_export(path, genesis)
+    """`genesis` may be from before or after an upgrade. `path` may be an adapter's folder."""
+    states, certificate, _ = read_export(path / ADAPTER if path.is_dir() else path, genesis)
     return states[0], certificate
 
 
@@ -71,10 +99,20 @@ def read_export(
         dtype_named(tensor.dtype)  # or safetensors would not know bfloat16
     try:
         with safe_open(path, "numpy") as file:
-            states, certificate = _read_proof(path, genesis, file.metadata() or {})
+            states, certificate, is_adapter = _read_proof(path, genesis, file.metadata() or {})
             arrays = {name: file.get_tensor(name) for name in file.offset_keys()}
     except (SafetensorError, TypeError) as error:
         raise DamageError(f"{path} is not a readable safetensors file ({error})") from error
+    if is_adapter:
+        adapter = _adapter(genesis, [tensor.name for tensor in trained])
+        config = path.with_name(ADAPTER_CONFIG)
+        if not config.is_file() or config.read_bytes().split() != adapter.config.encode().split():
+            raise DamageError(f"{config} is missing, or not the one that the genesis holds")
+        ours = {saved: name for name, saved in adapter.names.items()}
+        if arrays.keys() != {adapter.names.get(tensor.name, tensor.name) for tensor in trained}:
+            raise DamageError(f"{path} does not hold the tensors that the genesis names")
+        arrays = {ours.get(name, name): array for name, array in arrays.items()}
+        start = start.model_copy(update={"frozen": (), "tied": {}})
     copies = {name: arrays.pop(name) for name in start.tied.keys() & arrays.keys()}
     found = {Tensor(name, array.dtype.name, array.shape) for name, array in arrays.items()}
     if found != {*trained, *start.frozen} or len(copies) != len(start.tied):
@@ -90,7 +128,9 @@ def _content(array: Array) -> object:
     return array.dtype, array.shape, digest_of([raw(array)])
 
 
-def _describe(genesis: Genesis, states: list[State], certificate: Certificate | None) -> str:
+def _describe(
+    genesis: Genesis, states: list[State], certificate: Certificate | None, *, adapter: bool
+) -> str:
     proof = b64encode(encode(([state.stored for state in states], certificate))).decode()
     metadata = _Metadata(
         genesis.document.format,
@@ -100,6 +140,7 @@ def _describe(genesis: Genesis, states: list[State], certificate: Certificate | 
         states[0].round,
         states[0].model.hex(),
         proof,
+        adapter,
         json.dumps(json.loads(genesis.text)) if genesis.previous else "",
     )
     return msgspec.json.encode(metadata).decode()
@@ -107,7 +148,7 @@ def _describe(genesis: Genesis, states: list[State], certificate: Certificate | 
 
 def _read_proof(
     path: Path, genesis: Genesis, metadata: dict[str, str]
-) -> tuple[list[State], Certificate | None]:
+) -> tuple[list[State], Certificate | None, bool]:
     try:
         check_format(path, msgspec.json.decode(metadata[_KEY], type=dict)["format"], FORMAT)
         found = msgspec.json.decode(metadata[_KEY], type=_Metadata)
@@ -119,9 +160,10 @@ def _read_proof(
         raise DamageError(f"{path} carries no readable certificate; use `dflc export`") from error
     genesis = _certified_under(path, found, genesis)
     check_proof(genesis, states, certificate, path)
-    if metadata != {_KEY: _describe(genesis, states, certificate)}:
+    described = {_KEY: _describe(genesis, states, certificate, adapter=found.adapter)}
+    if _FRAMEWORK | metadata != _FRAMEWORK | described:
         raise DamageError(f"the metadata of {path} was changed")
-    return states, certificate
+    return states, certificate, found.adapter
 
 
 def _certified_under(path: Path, found: _Metadata, trusted: Genesis) -> Genesis:

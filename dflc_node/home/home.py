@@ -23,12 +23,12 @@ from dflc_node.storage.blobs import read_blob
 from dflc_node.storage.files import disk_errors
 from dflc_node.storage.ledger import Ledger
 from dflc_node.storage.records import RecordReader
-from dflc_node.tasks.catalogue import is_same_kind
-from dflc_node.tasks.sources import Source
+from dflc_node.tasks.catalogue import TASKS, is_same_kind
+from dflc_node.tasks.sources import Source, located
 from dflc_node.wire.blobs import Blob
 
 GENESIS, SETTINGS, ROUNDS, LOCK = "genesis.json", "node.toml", "rounds.jsonl", "lock"
-BASE, CODE = "frozen.bin", "task"
+BASE, CODE, KEPT = "frozen.bin", "task", "kept.pt"
 PRIVATE = 0o700  # models and updates can give away data, and a cluster's disks are often shared
 
 
@@ -54,9 +54,7 @@ class Home:
     ) -> Self:
         path.mkdir(PRIVATE, exist_ok=True)
         if source := Source.parse(local.task):
-            for name, code in source.files().items():
-                (path / CODE / name).parent.mkdir(parents=True, exist_ok=True)
-                files.create(path / CODE / name, code)
+            source.copy_to(path / CODE, files.create)
             local = local.model_copy(update={"task": source.within(Path(CODE))})
         keys.write(path)
         files.create(path / GENESIS, genesis.text)
@@ -133,13 +131,15 @@ class Home:
             raise UsageError(f"{path} is not TOML in UTF-8: {error}") from error
         check_format(path, tree.pop("format", settings.FORMAT), settings.FORMAT)
         if (source := Source.parse(str(tree.get("task")))) and source.file:
-            tree["task"] = source.within(self.path / source.file.parent)
+            tree["task"] = f"{self.path / source.file}:{source.factory}"
         return tree
 
     def settings(self, assignments: Iterable[str] = ()) -> Local:
         """node.toml, overridden by the environment, overridden by `assignments`."""
         overrides = [*settings.from_environment(os.environ), *assignments]
         tree = settings.local_only(overrides, self.stored_settings())
+        if isinstance(task := tree.get("task"), str):
+            tree["task"] = task if task in TASKS or Source.parse(task) else located(task)
         local = settings.validated(Local, tree, source=f" (for {self.path})")
         settings.task_options(local.task, "site", local.site)
         if not is_same_kind(local.task, self.genesis.start.task):

@@ -77,6 +77,11 @@ class Local(Section):
     keep_every: int = Field(
         0, ge=0, description="Also keep the model of every Kth round. 0 keeps only the newest."
     )
+    tensorboard: str | None = Field(
+        None,
+        coerce_numbers_to_str=True,
+        description="A folder for TensorBoard's events. Each node writes to its own below it.",
+    )
     log_level: Literal["debug", "info", "warning"] = Field("info", description="What to log.")
     log_format: Literal["text", "json"] = Field("text", description="How to write the log.")
     http: Http
@@ -122,7 +127,7 @@ def from_environment(environment: Mapping[str, str]) -> Iterator[str]:
             head, _, rest = key.partition("_")
             if key in Local.model_fields or key in Agreed.model_fields:
                 yield f"{key}={text}"
-            elif head in ("http", "site", "task", "grace", "trust"):
+            elif head in ("http", "site", "task", "grace", "trust", "outer"):
                 yield f"{head}.{rest.lstrip('_')}={text}"
 
 
@@ -161,7 +166,7 @@ def task_options(task: str, kind: Literal["task", "site"], options: Tree) -> Tre
     if task not in TASKS:
         raise UsageError(
             f"there is no task {task!r}; choose one of {', '.join(TASKS)}, or name your own as "
-            "path/to/file.py:factory or package.module:factory"
+            "path/to/file.py:factory, package.module:factory, or the folder of a Flower app"
         )
     model = TASKS[task].agreed if kind == "task" else TASKS[task].local
     return validated(model, options, f"{kind}.").model_dump()

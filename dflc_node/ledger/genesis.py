@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Self
 from msgspec.structs import replace
 from pydantic import Field, JsonValue, ValidationError, model_validator
 
-from dflc_node.aggregation.structure import DTYPES, Structure, Tensor
+from dflc_node.aggregation.structure import DTYPES, Adapter, Structure, Tensor
 from dflc_node.errors import DflcError, check_format
 from dflc_node.ledger.settings import Agreed, Section
 from dflc_node.ledger.state import State
@@ -53,6 +53,7 @@ class TrainingSpec(Section):
     frozen: tuple[Tensor, ...] = ()
     base: Hex32 | None = None  # the hash of the frozen tensors
     tied: dict[str, str] = Field(default_factory=dict)
+    adapter: Adapter | None = None
 
     @model_validator(mode="after")
     def _tensors_are_sound(self) -> Self:

@@ -34,6 +34,7 @@ class Trailer(Record, frozen=True):
     buffers: tuple[Count, ...]  # ascending places in the layout
     age: Count = 0  # by how many rounds the update is late
     report: Report = Report()  # on the guests' parts that wait in the parent state
+    shared: tuple[float | None, ...] = ()  # the metrics that `share` names, of the parent's model
 
     def framed(self) -> bytes:
         body = frames.encode(self)
@@ -62,9 +63,14 @@ class Payloads:
         self._layout = layout = genesis.layout
         self.codec = Codec(layout, genesis.settings.codec)
         self._staleness = genesis.settings.staleness
+        self._shared = len(genesis.settings.share or ())
         quorums = genesis.membership.quorums
         self._trailer_limit = (
-            48 + quorums.faulty * _PROOF_BYTES + 5 * len(layout.buffers) + 2 * quorums.nodes
+            52
+            + 9 * self._shared
+            + quorums.faulty * _PROOF_BYTES
+            + 5 * len(layout.buffers)
+            + 2 * quorums.nodes
         )
         self.limit = self.codec.nbytes + layout.buffer_bytes + self._trailer_limit + 4
         # A payload is checked, aggregated, and then read again as its sender's last update.
@@ -77,6 +83,7 @@ class Payloads:
         delay: int,
         proofs: tuple[Proof, ...],
         report: Report = Report(),
+        shared: tuple[float | None, ...] = (),
     ) -> Iterator[Bytes]:
         """`update` is laid out as a model: each parameter's change, and each buffer's new value."""
         layout, changes = self._layout, self._layout.flat(update)
@@ -89,7 +96,7 @@ class Payloads:
         if changed or changes[:BLOCK].any() or changes.any():
             yield from self.codec.write(chunk.of(changes) for chunk in layout.chunks)
             yield from changed.values()
-        yield self.trailer(delay, proofs, tuple(changed), report=report)
+        yield self.trailer(delay, proofs, tuple(changed), report=report, shared=shared)
 
     def write_change(self, change: Float32s, delay: int) -> Iterator[Bytes]:
         """An update that leaves the buffers as they are."""
@@ -103,10 +110,13 @@ class Payloads:
         buffers: tuple[int, ...] = (),
         age: int = 0,
         report: Report = Report(),
+        shared: tuple[float | None, ...] = (),
     ) -> bytes:
         """On its own, this is an empty update."""
         carried = proofs[: self._membership.quorums.faulty]
-        return Trailer(FORMAT, min(delay, MAX_DELAY), carried, buffers, age, report).framed()
+        return Trailer(
+            FORMAT, min(delay, MAX_DELAY), carried, buffers, age, report, shared
+        ).framed()
 
     def read(self, blob: Blob) -> Payload:
         """Split a payload that has passed the check."""
@@ -129,6 +139,8 @@ class Payloads:
             trailer.format != FORMAT
             or trailer.age > self._staleness
             or not trailer.report.is_sound(self._membership.quorums.nodes)
+            or len(trailer.shared) not in (0, self._shared)
+            or any(repr(value) != repr(shareable(value)) for value in trailer.shared)
             or (update is not None and not update.in_range())
             or not all(map(_is_sound, buffers.values()))
         ):
@@ -159,6 +171,13 @@ class Payloads:
             raise FaultError(Fault.BAD_PAYLOAD, "the length is wrong")
         buffers = views(tensors, body[self.codec.nbytes :])
         return Payload(trailer, body, self.codec.read(body), buffers)
+
+
+def shareable(value: float | None) -> float | None:
+    """A metric as it may be sent: finite, and not so small that machines might round it apart."""
+    if value is None or not abs(value) <= 1e100:
+        return None
+    return value if abs(value) >= 1e-100 else 0.0
 
 
 def _is_sound(buffer: Array) -> bool:

@@ -2,7 +2,16 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    JsonValue,
+    StringConstraints,
+    model_validator,
+)
 
 from dflc_node.errors import UsageError
 
@@ -15,6 +24,7 @@ Aggregation = Literal[
     "trimmed-mean",
 ]
 Size = Annotated[float, Field(ge=1e-6, le=1e12)]
+Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=100)]
 
 
 def _listed(value: object) -> object:
@@ -79,6 +89,18 @@ class Trust(Section):
     )
 
 
+class OuterSettings(Section):
+    rule: Literal["none", "momentum", "adam"] = Field(
+        "none", description="The optimizer that is applied to the aggregate."
+    )
+    rate: float | None = Field(
+        None, ge=1e-6, le=100, description="Its learning rate. Unset, it is 1, or 0.01 for adam."
+    )
+    momentum: Annotated[float, AfterValidator(lambda value: round(value, 6))] = Field(
+        0.5, ge=0, le=0.999, description="The share of its last step that it keeps."
+    )
+
+
 class Agreed(Section):
     codec: Literal["int8", "int16"] = Field("int8", description="The mantissas of an update.")
     aggregation: Aggregation = Field("d2ts", description="The rule that weighs updates.")
@@ -102,15 +124,40 @@ class Agreed(Section):
         le=1000,
         description="For how many rounds an update that missed its round can still count.",
     )
+    share: Annotated[tuple[Name, ...] | None, BeforeValidator(_listed)] = Field(
+        None,
+        max_length=16,
+        description="The metrics that sites publish to each other. Unset, none leave a site.",
+    )
+    best: str | None = Field(
+        None, description="NAME:max or NAME:min, of the shared metric that chooses the best model."
+    )
+    patience: int | None = Field(
+        None, ge=1, description="Rounds without a new best model, after which every node stops."
+    )
     seed: int = Field(0, ge=0, lt=2**32, description="Seeds the initial weights and the data.")
     grace: Grace = Field(default_factory=Grace.model_construct)
     trust: Trust = Field(default_factory=Trust.model_construct)
+    outer: OuterSettings = Field(default_factory=OuterSettings.model_construct)
     task: dict[str, JsonValue] = Field({}, description="The task's options.")
 
     @model_validator(mode="after")
     def _weights_apply(self) -> Self:
         if self.weights and self.aggregation not in ("d2ts", "mean"):
             raise ValueError(f"{self.aggregation} cannot use `weights`; choose d2ts or mean")
+        return self
+
+    @model_validator(mode="after")
+    def _best_is_shared(self) -> Self:
+        name, _, direction = (self.best or ":max").rpartition(":")
+        if len(set(self.share or ())) < len(self.share or ()):
+            raise ValueError("`share` names a metric twice")
+        if direction not in ("max", "min"):
+            raise ValueError(f"best cannot be {self.best!r}; write it as accuracy:max or loss:min")
+        if self.best is not None and name not in (self.share or ()):
+            raise ValueError(f"best needs a metric that is shared; add --set share={name}")
+        if self.patience and not self.best:
+            raise ValueError("patience counts from the best model; add --set best=accuracy:max")
         return self
 
     def check_members(self, nodes: int) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from functools import cached_property
+from statistics import mean
 from typing import NamedTuple, Self
 
 import msgspec
@@ -18,6 +19,20 @@ _FORMAT_1_FIELDS = (
     *("round", "parent", "model", "subset", "weights", "trust", "reasons", "presence"),
     *("proofs", "delay", "history", "latest"),
 )
+
+
+class Shared(NamedTuple):
+    """One metric that the sites have published, of the model of the round before."""
+
+    name: str
+    median: float | None  # None if so few sent it that liars could be half of them
+    sites: tuple[float | None, ...]
+
+
+class Best(NamedTuple):
+    round: Count
+    model: Digest
+    value: float
 
 
 class State(msgspec.Struct, frozen=True, dict=True, tag_field="format", tag=FORMAT):
@@ -41,6 +56,10 @@ class State(msgspec.Struct, frozen=True, dict=True, tag_field="format", tag=FORM
     latest: tuple[Digest | None, ...]  # each node's last payload that held an update
     course: Digest | None = None  # the moving average of the aggregates, while there are guests
     guests: tuple[tuple[Seat, float], ...] = ()  # each, with how much of its last update counted
+    moments: tuple[Digest, ...] = ()  # of the outer optimizer
+    shared: tuple[Shared, ...] = ()
+    best: Best | None = None
+    last: bool = False  # `patience` has run out, so no round follows
 
     @classmethod
     def first(cls, genesis: bytes, model: bytes, nodes: int) -> Self:
@@ -78,9 +97,10 @@ class State(msgspec.Struct, frozen=True, dict=True, tag_field="format", tag=FORM
 
     @cached_property
     def needs(self) -> tuple[bytes, ...]:
-        """The blobs that the next round's step reads."""
+        """The blobs that the next round's step reads, and the best model."""
+        vectors = self.model, self.history, self.course, *self.moments, *self.latest
         return tuple(
-            dict.fromkeys(filter(None, (self.model, self.history, self.course, *self.latest)))
+            dict.fromkeys(filter(None, (*vectors, self.best.model if self.best else None)))
         )
 
     def summary(self, ids: Sequence[int]) -> dict[str, object]:
@@ -95,6 +115,17 @@ class State(msgspec.Struct, frozen=True, dict=True, tag_field="format", tag=FORM
 
         reasons = (list(map(label, Reason(flags))) if flags else [] for flags in self.reasons)
         guests = {str(ids[seat]): counted for seat, counted in self.guests}
+        federation = {
+            name: {
+                "round": self.round - 1,
+                "mean": mean(value for value in sites if value is not None),
+                "median": median,
+                "sites": by_id(sites, None),
+            }
+            for name, median, sites in self.shared
+        }
+        best = self.best and {"round": self.best.round, "value": self.best.value}
+        optional = {"guests": guests, "federation": federation, "best": best}
         return {
             "round": self.round,
             "state": self.digest.hex(),
@@ -104,7 +135,7 @@ class State(msgspec.Struct, frozen=True, dict=True, tag_field="format", tag=FORM
             "trust": by_id(self.trust, 0.0),
             "excluded": sorted(ids[seat] for seat in self.excluded),
             "reasons": by_id(reasons, []),
-            **({"guests": guests} if guests else {}),
+            **{key: value for key, value in optional.items() if value},
         }
 
 

@@ -10,12 +10,14 @@ import numpy as np
 from dflc_node.aggregation.codec import Codec
 from dflc_node.aggregation.exact import flushed, lower_median
 from dflc_node.aggregation.layout import Float32s, raw
+from dflc_node.aggregation.outer import RATES, Outer
 from dflc_node.aggregation.reasons import Reason
 from dflc_node.aggregation.rule import Entry, Part, Past, RuleState, Updates, Verdict
 from dflc_node.aggregation.rules import build_rule
 from dflc_node.aggregation.step import Step
 from dflc_node.consensus.context import RoundConfig
 from dflc_node.errors import DflcError
+from dflc_node.ledger import sharing
 from dflc_node.ledger.genesis import Genesis
 from dflc_node.ledger.payload import Payload, Payloads
 from dflc_node.ledger.state import Snapshot, State
@@ -41,6 +43,7 @@ class _Made(NamedTuple):
     model: Blob
     history: Blob | None
     course: Blob | None
+    moments: tuple[Blob, ...]
 
 
 class Transition:
@@ -55,6 +58,8 @@ class Transition:
         self._rank = genesis.settings.grace.rank
         self._make_blob = make_blob
         agreed, quorums = genesis.settings, self._quorums
+        self._settings, outer = agreed, agreed.outer
+        self._outer = Outer(outer.rule, outer.rate or RATES[outer.rule], outer.momentum)
         self._rule = build_rule(
             agreed.aggregation,
             quorums.nodes,
@@ -81,7 +86,12 @@ class Transition:
         kept = (
             before.blobs[digest] if digest else None for digest in (parent.history, parent.course)
         )
-        made = _Made(before.blobs[parent.model], *kept)
+        made = _Made(
+            before.blobs[parent.model],
+            next(kept),
+            next(kept),
+            tuple(before.blobs[d] for d in parent.moments),
+        )
         latest, guests = list(parent.latest), dict[int, float]()
 
         reasons = np.full(len(nodes), Reason.ABSENT.value)
@@ -92,7 +102,7 @@ class Transition:
             verdict, made = self._aggregate(before, counted, proofs.keys())
             weights[list(counted)], trust, reasons[list(counted)] = verdict[:3]
             for node, guest in verdict.guests.items():
-                weights[node] += guest.added.own
+                weights[node] += guest.weight
                 reasons[node] |= guest.reasons
                 guests[node] = guest.counted
             for node, payload in counted.items():
@@ -101,6 +111,10 @@ class Transition:
 
         present = np.array([node in payloads for node in nodes])
         presence = np.array(parent.presence) * (1 - PRESENCE_RATE) + PRESENCE_RATE * present
+        sent = {n: p.trailer.shared for n, p in payloads.items() if n not in proofs}
+        faulty = self._quorums.faulty - len(proofs)
+        shared = sharing.gathered(self._settings, sent, len(nodes), faulty)
+        best = sharing.best_after(self._settings, parent, shared)
         state = State(
             round=parent.round + 1,
             parent=parent.digest,
@@ -116,8 +130,13 @@ class Transition:
             latest=tuple(None if node in proofs else latest[node] for node in nodes),
             course=made.course.digest if made.course else None,
             guests=tuple(guests.items()),
+            moments=tuple(moment.digest for moment in made.moments),
+            shared=shared,
+            best=best,
+            last=sharing.out_of_patience(self._settings, parent, best),
         )
-        blobs = before.blobs | {blob.digest: blob for blob in (*made, *agreed.values()) if blob}
+        new = made.model, made.history, made.course, *made.moments, *agreed.values()
+        blobs = before.blobs | {blob.digest: blob for blob in new if blob}
         return Snapshot(state, {digest: blobs[digest] for digest in state.needs})
 
     def waiting(self, snapshot: Snapshot) -> dict[int, Part]:
@@ -157,13 +176,26 @@ class Transition:
         }
         memory, past = self._memory(before), self.past(before, excluded)
         step = Step(self._rule, memory, Updates(self._codec, entries, past))
-        model = self._make_blob(self._model(before.model, counted, step.chunks()))
+        chunks, vectors = step.chunks(), self._moments(before)
+        if self._outer[:2] != ("none", 1):
+            chunks = self._outer.steps(self._layout, chunks, vectors)
+        model = self._make_blob(self._model(before.model, counted, chunks))
+        moments = tuple(self._make_blob([raw(vector)]) for vector in vectors)
         if not memory:
-            return step.verdict, _Made(model, None, None)
+            return step.verdict, _Made(model, None, None, moments)
         stored = encode({name: raw(part) for name, part in sorted(memory.items())})
         history = self._make_blob([*step.aggregate, stored])
         course = self._make_blob(step.course(history.data)) if step.verdict.steer else None
-        return step.verdict, _Made(model, history, course)
+        return step.verdict, _Made(model, history, course, moments)
+
+    def _moments(self, snapshot: Snapshot) -> list[Float32s]:
+        """Copies of the outer optimizer's."""
+        stored = [
+            np.frombuffer(snapshot.blobs[d].data, "<f4").copy() for d in snapshot.state.moments
+        ]
+        return stored or [
+            np.zeros(self._layout.values, np.float32) for _ in range(self._outer.moments)
+        ]
 
     def _memory(self, snapshot: Snapshot) -> RuleState:
         """The blob holds the last aggregate, and then a map from each part's name to its values."""

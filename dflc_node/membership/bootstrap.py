@@ -1,5 +1,6 @@
 """Making a cluster: what it starts from, where its members are, and their homes."""
 
+import logging
 from collections.abc import Sequence
 from contextlib import suppress
 from ipaddress import ip_address
@@ -23,9 +24,11 @@ from dflc_node.storage import files
 from dflc_node.storage.blobs import BlobStore
 from dflc_node.tasks import catalogue
 from dflc_node.tasks.process.blank import BuildBlank, built_apart
-from dflc_node.tasks.sources import Source
+from dflc_node.tasks.sources import Source, located
 from dflc_node.tasks.task import Site
 from dflc_node.wire.blobs import Blob, MakeBlob
+
+log = logging.getLogger(__name__)
 
 _ADDRESS_SETTINGS = ("peers", "listen", "http")
 
@@ -51,6 +54,8 @@ class Plan(NamedTuple):
             raise UsageError("--round chooses among the models of a home; name that with --from")
         agreed, local = settings.split(assignments)
         home = Home(source) if source else None
+        if named := task or local.get("task"):
+            task = named if named in catalogue.TASKS else located(str(named))
         if home:
             before = home.genesis.start
             if not catalogue.is_same_kind(task or before.task, before.task) or "task" in agreed:
@@ -84,14 +89,18 @@ class Plan(NamedTuple):
             states, _, model, genesis = final_model(self.source, self.round)
             base = self.source.base()
             layout, (*_, frozen, tied) = genesis.layout, genesis.start.structure
+            adapter = genesis.start.adapter
             origin = Origin(
                 genesis=genesis.digest.hex(), round=states[0].round, state=states[0].digest.hex()
             )
         else:
             local = settings.task_options(self.task, "site", self.local.get("site", {}))
-            site = Site(0, nodes, "cpu", self.agreed.seed, self.agreed.task | local)
+            site = Site(0, nodes, "cpu", self.agreed.seed, {}).given(self.agreed.task, local)
             with build(self.task, site) as task:
+                if task.remark:
+                    log.warning("%s", task.remark)
                 layout, tied = Layout.of(task.structure), task.structure.tied
+                adapter = task.adapter
                 model, frozen = make_blob(layout.pack(task.initial)), aligned(task.structure.frozen)
                 base = make_blob(raw(task.initial(t.name)) for t in frozen) if frozen else None
         own = Source.parse(self.task)
@@ -105,6 +114,7 @@ class Plan(NamedTuple):
             frozen=frozen,
             base=base.digest.hex() if base else None,
             tied=dict(tied),
+            adapter=adapter,
         )
         return start, model, base
 

@@ -76,7 +76,6 @@ class Node:
         genesis, me, agreed = home.genesis, home.index, home.genesis.settings
         self._genesis, self._me, self._local, self._disk = genesis, me, local, disk
         self._hooks = hooks
-        self._last_round = orders.rounds or math.inf
         self._peers = set(range(genesis.membership.quorums.nodes)) - {me}
         self.events = events = Events()
         self._executor = executor = Executor(agreed.ordering, disk_in_memory=disk.syncer.in_memory)
@@ -90,7 +89,9 @@ class Node:
             disk.stored._replace(recover=orders.recover),
             BROADCASTS[agreed.broadcast],
         )
-        self._replica = Replica(identity, broadcast, transition.config, stored, self._last_round)
+        self._replica = Replica(
+            identity, broadcast, transition.config, stored, orders.rounds or math.inf
+        )
         stored.journal.clear()  # or its payloads would stay mapped for good
 
         load = len(self._peers) * orders.crowding
@@ -171,7 +172,7 @@ class Node:
     @property
     def finished(self) -> bool:
         """Whether the home holds the last round, whole."""
-        return self._progress.final.round >= self._last_round and not self._disk.lack
+        return self._progress.final.round >= self._replica.last_round and not self._disk.lack
 
     def failure(self) -> str | None:
         """Why a node that has finished has not succeeded."""
@@ -262,7 +263,9 @@ class Node:
         await self._trainer.evaluated()
         await self._round_log.flushed()
         self.events.publish(Finished())
-        if self._last_round <= self._genesis.state.round:  # peers have it from their genesis
+        if (
+            self._replica.last_round <= self._genesis.state.round
+        ):  # peers have it from their genesis
             return
         linger = self._local.linger + 2 * self._deadlines.delay
         await until(lambda: not any(map(self._is_needed_by, self._peers)), linger)
@@ -271,7 +274,7 @@ class Node:
 
     def _is_needed_by(self, peer: int) -> bool:
         """A peer that is in no round is still starting, and may have a checkpoint to mend."""
-        if self._replica.finals.get(peer, 0) < self._last_round:
+        if self._replica.finals.get(peer, 0) < self._replica.last_round:
             return True
         return peer in self.mesh.sessions and not self._replica.recovery.statuses[peer].round
 

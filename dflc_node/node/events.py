@@ -5,7 +5,7 @@ and are published here too. A handler runs on the event loop, and must not wait.
 """
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple, TypeVar
 
 from dflc_node.consensus.step import Standing
@@ -104,11 +104,18 @@ class Finished(NamedTuple):
     """The home holds the last round. The node stays a little longer for its peers."""
 
 
+class Recorded(NamedTuple):
+    """This line is on its way to rounds.jsonl."""
+
+    line: Mapping[str, object]
+
+
 # From the trainer
 
 
 class TaskReady(NamedTuple):
     device: str  # that it trains on
+    public: Collection[str] | None = None  # the only metrics that may leave, if it trains privately
 
 
 class Evaluated(NamedTuple):
@@ -121,6 +128,7 @@ class Evaluated(NamedTuple):
 class Trained(NamedTuple):
     round: int
     seconds: float
+    metrics: Mapping[str, float] = {}
 
 
 class TrainingFailed(NamedTuple):

@@ -20,10 +20,11 @@ from dflc_node.home.settings import Local
 from dflc_node.network.addresses import Address, bind
 from dflc_node.node import supervision
 from dflc_node.node.daemon import Node, Orders
-from dflc_node.node.events import Finished
+from dflc_node.node.events import Finished, Recorded
 from dflc_node.node.hooks import FaultHooks
 from dflc_node.node.host import share_cores
 from dflc_node.node.rounds.runner import TaskRunner
+from dflc_node.node.telemetry.board import Board
 from dflc_node.node.telemetry.logs import log_failure, start_logging
 from dflc_node.storage.disk import Disk
 from dflc_node.storage.files import disk_errors
@@ -55,6 +56,9 @@ def _serve(home: Home, local: Local, hooks: FaultHooks, orders: Orders) -> int:
         home.genesis.check_rule()
         with disk_errors(home.path):
             disk = Disk(home.path, home.genesis, local.keep_every, home.known_final())
+        board = local.tensorboard and cleanup.enter_context(
+            closing(Board(local.tensorboard, home.index))
+        )
         runner = cleanup.enter_context(closing(TaskRunner(home, local, disk.blobs)))
         hooks.starting(home, disk.ledger.height + 1)
         log.info("node%d starts after round %d, on %s", home.index, disk.ledger.height, listen)
@@ -63,10 +67,12 @@ def _serve(home: Home, local: Local, hooks: FaultHooks, orders: Orders) -> int:
             node = Node(home, local, disk, runner, hooks, orders)
             supervision.tell("started")
             node.events.on(Finished, lambda _: supervision.tell("finished"))
+            if board:
+                node.events.on(Recorded, board.record)
             gc.freeze()
             stopped_by = await _run_until_stopped(node, peers, web)
             if node.finished and (failure := node.failure()):
-                raise DflcError(f"round {orders.rounds} is final, but {failure}")
+                raise DflcError(f"round {node.status().final.round} is final, but {failure}")
             return 128 + stopped_by if orders.rounds and not node.finished else 0
 
         try:

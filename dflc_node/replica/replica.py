@@ -125,11 +125,15 @@ class Replica:
 
     # This node's own work
 
+    @property
+    def last_round(self) -> float:
+        return min(self._last_round, self.state.round) if self.state.last else self._last_round
+
     def wants_proposal(self) -> bool:
         """Whether to train for the round after the current state."""
         round = self.state.round + 1
         return (
-            round <= self._last_round
+            round <= self.last_round
             and (self.recovery.votes_in(round) or not self.recovery.cleared)
             and self._me not in self.state.excluded
             and not any(header.round == round for header in self._signed)
@@ -199,7 +203,7 @@ class Replica:
         if self._started:
             self.recovery.review(certified)
         settled = self.finality.final_round >= done - 1
-        newest = done + 1 if settled and done < self._last_round else done
+        newest = done + 1 if settled and done < self.last_round else done
         if newest > self.round and newest >= self._oldest_live and self.recovery.cleared:
             self._enter(newest, live_rounds(done, self.finality.final_round).start)
         if self._proposal and self._proposal[0] == self.round:

@@ -62,6 +62,10 @@ def drafted(target: Path, *, private: bool = False) -> Iterator[Path]:
             draft.unlink()
 
 
+def is_draft(path: Path) -> bool:
+    return path.name.startswith(".") and path.suffix == ".draft"
+
+
 def create(path: Path, data: bytes | memoryview, *, private: bool = False) -> None:
     """Write a new file. A private one is never readable by others, even for a moment."""
     flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL

@@ -44,7 +44,17 @@ class FusionAgreed(Section):
     window: int = Field(4, ge=1, le=100, description="How many time steps are decided at once.")
 
 
-class FusionLocal(Section):
+class Private(Section):
+    epsilon: float | None = Field(
+        None, gt=0, le=1000, description="The budget of differential privacy. Unset, there is none."
+    )
+    delta: float = Field(1e-5, gt=0, lt=1, description="The chance that `site.epsilon` fails.")
+    private_rounds: int = Field(
+        40, ge=1, le=100_000, description="The rounds of training for which the budget is to last."
+    )
+
+
+class FusionLocal(Private):
     data: str | None = Field(
         None,
         coerce_numbers_to_str=True,
@@ -69,7 +79,7 @@ class VisionAgreed(Section):
     )
 
 
-class VisionLocal(Section):
+class VisionLocal(Private):
     data: str | None = Field(
         None,
         coerce_numbers_to_str=True,

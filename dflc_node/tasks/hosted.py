@@ -1,6 +1,6 @@
 """A task that has joined a cluster, as a node or the simulator calls it, wherever it runs."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Protocol
 
@@ -17,9 +17,13 @@ from dflc_node.wire.blobs import Blob
 class HostedTask(Protocol):
     """Each call blocks, and raises `TaskError` for whatever goes wrong in the task."""
 
+    public: tuple[str, ...] | None
+    """As `Task.public`."""
+
     def load(self, model: Blob) -> None: ...
 
-    def evaluate(self) -> dict[str, float]: ...
+    def evaluate(self, round: int) -> dict[str, float]:
+        """The loaded model is that round's."""
 
     def load_draft(self) -> None:
         """Take up the model that the caller has put in the update buffer, to try it out."""
@@ -27,8 +31,10 @@ class HostedTask(Protocol):
     def loss(self, round: int) -> float | None:
         """Of the loaded model. Within a round it is always on the same data."""
 
-    def train(self, round: int, taints: Sequence[Taint], *, brief: bool = False) -> None:
-        """Fill the update buffer. A brief turn has expired from the start."""
+    def train(
+        self, round: int, taints: Sequence[Taint], *, brief: bool = False
+    ) -> dict[str, float]:
+        """Fill the update buffer, and return the metrics. A brief turn has expired at its start."""
 
 
 class LocalTask:
@@ -49,6 +55,7 @@ class LocalTask:
         """
         self._task = task
         self._site = site
+        self.public = task.public
         self._layout = layout
         self._draft = layout.named(update)
         self._update = Weights({}, {}) if site.rank else self._draft
@@ -68,11 +75,14 @@ class LocalTask:
         with self._around(), failures_caught():
             return self._task.loss(SeedSequence([*self._witnessing, round]))
 
-    def evaluate(self) -> dict[str, float]:
+    def evaluate(self, round: int) -> dict[str, float]:
+        self._task.model_round = round
         with self._around(), failures_caught():
             return as_metrics(self._task.evaluate())
 
-    def train(self, round: int, taints: Sequence[Taint], *, brief: bool = False) -> None:
+    def train(
+        self, round: int, taints: Sequence[Taint], *, brief: bool = False
+    ) -> dict[str, float]:
         def show(examples: Examples) -> None:
             for taint in taints:
                 taint(examples)
@@ -80,4 +90,5 @@ class LocalTask:
         expired = self._clock.start_turn() if self._clock else Turn.expired
         turn = Turn(round, (lambda: True) if brief else expired, show, self._site.entropy(round))
         with self._around(), failures_caught():
-            self._task.train(turn, self._update)
+            measured = self._task.train(turn, self._update)
+            return as_metrics(measured) if isinstance(measured, Mapping) else {}

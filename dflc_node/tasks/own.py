@@ -1,5 +1,6 @@
 """Building a user's own task, and showing the user what went wrong in their code."""
 
+import sys
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,8 +8,8 @@ from pathlib import Path
 
 from dflc_node.errors import DflcError, UsageError
 from dflc_node.tasks.measuring import as_text
-from dflc_node.tasks.sources import Source
-from dflc_node.tasks.task import Site, Task
+from dflc_node.tasks.sources import PROJECT, Source
+from dflc_node.tasks.task import PUBLIC, Site, Task
 
 _PACKAGE = str(Path(__file__).parent.parent)
 
@@ -49,16 +50,21 @@ def build(source: Source, site: Site) -> Task:
     from dflc_node.tasks.pytorch import prepare  # both import torch
     from dflc_node.tasks.seeding import seed_generators
 
+    opacus = source.imports("opacus")
     task = _call_factory(source, prepare(site))
+    if getattr(task, "private", None) is None and (opacus or "opacus" in sys.modules):
+        task.public = PUBLIC
     seed_generators(site.entropy(0))  # `evaluate` may run before any `train`
     return task
 
 
 def _call_factory(source: Source, site: Site) -> Task:
-    from dflc_node.tasks.flower import Client, FlowerTask
+    from dflc_node.tasks.flower.client import Client, FlowerTask
     from dflc_node.tasks.pytorch import TorchTask
 
     try:
+        if source.file and source.file.name == PROJECT:
+            return _flower_app(source.file, site)
         factory = getattr(source.load(), source.factory, None)
         if not callable(factory):
             raise UsageError(f"{source.where} has no function {source.factory!r}; check the name")
@@ -76,6 +82,16 @@ def _call_factory(source: Source, site: Site) -> Task:
     except (Exception, SystemExit) as error:
         cause = f"building the task failed: {summary(error)}"
         raise TaskError(cause, as_text(own_traceback(error))) from None
+
+
+def _flower_app(project: Path, site: Site) -> Task:
+    try:
+        from dflc_node.tasks.flower.app import FlowerApp
+    except ImportError as error:
+        raise UsageError(
+            f"a Flower app needs Flower 1.21 or later ({error}); run `pip install --upgrade flwr`"
+        ) from None
+    return FlowerApp(project, site)
 
 
 def summary(error: BaseException) -> str:

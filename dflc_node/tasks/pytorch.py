@@ -1,10 +1,11 @@
 """A PyTorch module and its training loop, as a task."""
 
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any, SupportsFloat
+from pathlib import Path
+from typing import Any, Protocol, SupportsFloat
 
 import numpy as np
 import torch
@@ -13,11 +14,14 @@ from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
 from dflc_node.aggregation.layout import Array, Weights, dtype_named
-from dflc_node.aggregation.structure import DTYPES, Structure, Tensor
+from dflc_node.aggregation.structure import Structure
 from dflc_node.errors import DflcError, UsageError
+from dflc_node.tasks import kept
+from dflc_node.tasks.adapters import adapter_of
 from dflc_node.tasks.devices import choose_device
 from dflc_node.tasks.seeding import seed_generators
-from dflc_node.tasks.task import Site, Task, Turn
+from dflc_node.tasks.task import PUBLIC, Site, Task, Turn
+from dflc_node.tasks.torch_tensors import ModelTensors
 
 _SAMPLE = 64  # values of each frozen tensor that are watched
 
@@ -49,12 +53,26 @@ def on_device(examples: Sequence[Any], site: Site) -> tuple[torch.Tensor, torch.
     return inputs, labels
 
 
+class Stateful(Protocol):
+    def state_dict(self) -> Any: ...
+    def load_state_dict(self, state: Any, /) -> object: ...
+
+
 class TorchTask(Task):
     """A model, a function that trains it for one round, and optionally two that measure it.
 
     The node puts the agreed weights into `model` in place, so an optimizer can outlive a round.
+    `train` may return a mapping of numbers, to be recorded.
+
     `loss` is on a small batch of this site's data. The node calls it to try out other sites'
     updates, and falls back on `evaluate`.
+
+    `local` names tensors that stay at the site, and `keep` holds objects such as optimizers. Both
+    outlive a restart. `carry` names parameters without gradients that training changes, as it does
+    an EMA teacher's. In names, * matches any text.
+
+    `private` says that training has differential privacy, so that nothing else that depends on the
+    data leaves the site. Unset, it is true if the task uses Opacus.
     """
 
     def __init__(
@@ -64,30 +82,40 @@ class TorchTask(Task):
         evaluate: Callable[[Any], Mapping[str, Any]] | None = None,
         *,
         loss: Callable[[Any], SupportsFloat] | None = None,
+        local: Iterable[str] = (),
+        keep: Mapping[str, Stateful] | None = None,
+        carry: Iterable[str] = (),
+        private: bool | None = None,
     ) -> None:
         self._model = model
         self._loss = loss
         self._train = train
         self._evaluate = evaluate
         self._site = Site(0, 1, "cpu", 0, {})
-        self._wrappers = [  # the prefixes of the parts that are wrapped for several processes
-            f"{name}." if name else ""
-            for name, part in model.named_modules()
-            if isinstance(part, DistributedDataParallel)
-        ]
-        self._built = self._tensors()
-        self.structure = _structure_of(self._built)
+        self._tensors = ModelTensors(model)
+        self._local = self._tensors.matching(local, "`local`")
+        self._keep = _checked(keep or {})
+        self.structure = self._tensors.structure(
+            self._local, self._tensors.matching(carry, "`carry`")
+        )
+        self._built = self._tensors.now()
+        agreed = {name: tensor for name, tensor in self._built.items() if name not in self._local}
+        self.adapter = adapter_of(model, agreed)
+        self.private, self.public = private, PUBLIC if private else None
         # A part that was put in evaluation mode on purpose, such as a frozen base, stays in it.
         self._resting = [part for part in model.modules() if model.training and not part.training]
         self._loaded = Weights({}, {})
         self._frozen: Mapping[str, Array] = {}
+        self._aliases: dict[str, str] = {}  # further names of buffers, each with its first
+        self._unclaimed: dict[str, Any] = {}  # kept by an earlier version of the task
 
     def at(self, site: Site) -> "TorchTask":
         """Move the model to the site's device, unless its author has placed or wrapped it."""
         self._site = site
-        if not self._wrappers and all(tensor.is_cpu for tensor in self._built.values()):
+        wrapped = any(isinstance(part, DistributedDataParallel) for part in self._model.modules())
+        if not wrapped and all(tensor.is_cpu for tensor in self._built.values()):
             self._model.to(site.device)
-            self._built = self._tensors()
+            self._built = self._tensors.now()
         self.device = ",".join(
             sorted({str(self._built[t.name].device) for t in self.structure.parameters})
         )
@@ -100,21 +128,28 @@ class TorchTask(Task):
         return _array(tensor)
 
     def join(self, agreed: Structure, frozen: Mapping[str, Array]) -> None:
-        super().join(agreed, frozen)
-        self._frozen = frozen
+        own = self.structure.renamed(self._tensors.also_under(agreed.names))
+        if not agreed.parameters:  # the genesis takes all of a TorchScript model for buffers
+            own = own._replace(parameters=(), buffers=(*own.parameters, *own.buffers))
+        own.check_against(agreed)
+        self.structure, self._frozen = agreed, frozen
+        # `.to(device)` gives each module its own copy of a buffer that they shared.
+        buffers = {tensor.name for tensor in agreed.buffers}
+        self._aliases = {name: first for name, first in agreed.tied.items() if first in buffers}
         self._copy_in(frozen)
 
     def load(self, model: Weights) -> None:
-        self._copy_in({**model.parameters, **model.buffers})
+        aliases = {name: model.buffers[first] for name, first in self._aliases.items()}
+        self._copy_in({**model.parameters, **model.buffers, **aliases})
         self._loaded = model
 
-    def train(self, turn: Turn, update: Weights) -> None:
+    def train(self, turn: Turn, update: Weights) -> object:
         enter(self._site, turn.entropy)
         self._model.train()
         for part in self._resting:
             part.training = False
-        self._train(self._model, turn)
-        tensors = self._tensors()  # anew, since a buffer may have been replaced
+        measured = self._train(self._model, turn)
+        tensors = self._tensors.now()
         with torch.no_grad(), _reading():
             self._check_frozen(tensors)
             for name, change in update.parameters.items():
@@ -129,6 +164,7 @@ class TorchTask(Task):
                 torch.sub(after.cpu(), before, out=_tensor(change))
             for name, value in update.buffers.items():
                 _tensor(value).copy_(_sized(tensors, name, value))
+        return measured
 
     @torch.no_grad()
     def evaluate(self) -> Mapping[str, Any]:
@@ -142,22 +178,35 @@ class TorchTask(Task):
         self._model.eval()
         return float(self._loss(self._model)) if self._loss else super().loss(entropy)
 
-    def _tensors(self) -> dict[str, torch.Tensor]:
-        state = self._model.state_dict(keep_vars=True)
-        return {self._plain(name): v for name, v in state.items() if isinstance(v, torch.Tensor)}
+    def save(self, path: Path) -> None:
+        if self._local or self._keep:
+            tensors = self._tensors.now() if self._local else {}
+            # A copy, since torch would save the whole of a storage that the tensor is a part of.
+            local = {name: tensors[name].detach().to("cpu", copy=True) for name in self._local}
+            objects = {name: each.state_dict() for name, each in self._keep.items()}
+            kept.write(path, {"local": local, "keep": self._unclaimed | objects})
 
-    def _plain(self, name: str) -> str:
-        """A tensor's name without DistributedDataParallel, which other sites may not use."""
-        for prefix in self._wrappers:
-            if name.startswith(wrapped := f"{prefix}module."):
-                return prefix + name.removeprefix(wrapped)
-        return name
+    def restore(self, path: Path) -> None:
+        if not (self._local or self._keep):
+            return
+        content = kept.read(path)
+        local, self._unclaimed = content.get("local", {}), content.get("keep", {})
+        try:
+            self._copy_in({name: _array(local[name]) for name in self._local & local.keys()})
+            for name in [name for name in self._keep if name in self._unclaimed]:
+                self._keep[name].load_state_dict(self._unclaimed.pop(name))
+        except (DflcError, ValueError, KeyError, RuntimeError) as error:
+            raise DflcError(
+                f"{path} does not fit this task ({error}); run the task that wrote it, or delete "
+                "it to start this site's own state afresh"
+            ) from None
 
     def _copy_in(self, arrays: Mapping[str, Array]) -> None:
-        tensors = self._tensors()
+        tensors = self._tensors.now()
         with torch.no_grad(), _reading():
             for name, array in arrays.items():
                 _sized(tensors, name, array).copy_(_tensor(array))
+            self._tensors.put_back(tensors, arrays.keys())
 
     def _check_frozen(self, tensors: Mapping[str, torch.Tensor]) -> None:
         """By a sample, so that a round's time does not follow the size of the base."""
@@ -168,37 +217,27 @@ class TorchTask(Task):
                 self._copy_in(self._frozen)
                 raise DflcError(
                     f"training changed or unfroze {name!r}, which was frozen at `init` and never "
-                    "travels; leave it alone, or make a new cluster in which it is trainable"
+                    "travels; leave it alone, or make a new cluster in which it is trainable, or "
+                    "is named in TorchTask's `carry`"
                 )
 
 
-def _structure_of(tensors: Mapping[str, torch.Tensor]) -> Structure:
-    parameters, buffers, frozen, tied = [], [], [], {}
-    first_names: dict[object, str] = {}
-    for name, tensor in tensors.items():
-        dtype = str(tensor.dtype).removeprefix("torch.")
-        if nn.parameter.is_lazy(tensor):
-            raise UsageError(f"{name!r} has no shape yet; run one batch through the model first")
-        if dtype not in DTYPES or tensor.layout != torch.strided:
+def _checked(keep: Mapping[str, Stateful]) -> dict[str, Stateful]:
+    if not isinstance(keep, Mapping):
+        raise UsageError('`keep` takes names and objects, as in keep={"optimizer": optimizer}')
+    for name, each in keep.items():
+        if not (hasattr(each, "state_dict") and hasattr(each, "load_state_dict")):
             raise UsageError(
-                f"{name!r} is a {tensor.type()}, which cannot be agreed on; use dense real tensors"
+                f"`keep` holds {name!r}, a {type(each).__name__}, which needs the methods "
+                "state_dict and load_state_dict"
             )
-        shape = tuple(tensor.shape)
-        place = tensor.device, tensor.data_ptr() or id(tensor), dtype, shape, tensor.stride()
-        if (first := first_names.setdefault(place, name)) != name:
-            tied[name] = first
-        elif not isinstance(tensor, nn.Parameter):
-            buffers.append(Tensor(name, dtype, shape))
-        elif tensor.requires_grad:
-            parameters.append(Tensor(name, "float32", shape))
-        else:
-            frozen.append(Tensor(name, dtype, shape))
-    return Structure(tuple(parameters), tuple(buffers), tuple(frozen), tied)
+    return dict(keep)
 
 
 def _sized(tensors: Mapping[str, torch.Tensor], name: str, like: Array) -> torch.Tensor:
     if name not in tensors or tensors[name].shape != like.shape:
-        raise DflcError(f"{name!r} no longer has the agreed shape {like.shape}; keep it fixed")
+        now = f"has the shape {tuple(tensors[name].shape)}" if name in tensors else "is gone"
+        raise DflcError(f"{name!r} {now}, and was to have the shape {like.shape}; keep it fixed")
     return tensors[name]
 
 

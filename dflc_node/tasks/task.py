@@ -2,14 +2,17 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, NamedTuple, Self
 
 from numpy.random import SeedSequence
 
 from dflc_node.aggregation.layout import Array, Weights
-from dflc_node.aggregation.structure import Structure
+from dflc_node.aggregation.structure import Adapter, Structure
 from dflc_node.tasks.measuring import as_loss, as_metrics
+
+PUBLIC = ("epsilon",)  # the metrics of a private task that say nothing of its data
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,11 @@ class Site:
     train_seed: int | None = field(default=None, repr=False)  # the local setting of that name
     rank: int = 0  # this process's place among the site's
     processes: int = 1
+    agreed: Mapping[str, Any] = field(default_factory=dict, repr=False)  # `task.*` alone
+    local: Mapping[str, Any] = field(default_factory=dict, repr=False)  # `site.*` alone
+
+    def given(self, agreed: Mapping[str, Any], local: Mapping[str, Any]) -> Self:
+        return replace(self, options={**agreed, **local}, agreed=agreed, local=local)
 
     def entropy(self, round: int) -> SeedSequence:
         """The randomness for a round's training: fresh from the OS, unless `train_seed` is set.
@@ -73,6 +81,13 @@ class Task(ABC):
     structure: Structure
     device: str = "cpu"
     """Where it trains, which need not be where its site asked."""
+    public: tuple[str, ...] | None = None
+    """With differential privacy, the only metrics that may leave. The site is then no witness."""
+    adapter: Adapter | None = None
+    remark: str = ""
+    """What whoever makes a cluster of it should be told."""
+    model_round: int = 0
+    """The round whose model `evaluate` is to measure."""
     decide: Callable[[bytes, bytes, Weights], dict[str, Any]] | None = None
     """Answers a request's body from the model with this hash and weights, in another thread."""
 
@@ -89,8 +104,17 @@ class Task(ABC):
         """Take up the agreed model."""
 
     @abstractmethod
-    def train(self, turn: Turn, update: Weights) -> None:
-        """Train, then fill `update` with each parameter's change and each buffer's new value."""
+    def train(self, turn: Turn, update: Weights) -> object:
+        """Train, then fill `update` with each parameter's change and each buffer's new value.
+
+        If the result is a mapping, its numbers are recorded.
+        """
+
+    def save(self, path: Path) -> None:  # noqa: B027
+        """Write what this site keeps to itself, if anything. It is called after each training."""
+
+    def restore(self, path: Path) -> None:  # noqa: B027
+        """Take that up again, after `join`. The file may not exist."""
 
     @abstractmethod
     def evaluate(self) -> Mapping[str, Any]:

@@ -95,7 +95,7 @@ def test_the_largest_mantissas_still_give_exact_products():
 
 
 FINGERPRINTS = {
-    "d2ts": "9c245856bd69d31bd48f436aaf635731",
+    "d2ts": "be9656023389489e0d95f789f9a6c23f",
     "d2ts-paper": "16b7b2749da11ab84a889e90e0d20f3e",
     "mean": "5f4d2419b9604d95b4a09d331560946b",
     "multi-krum": "1d2c3d714186e2b5ca5f8a296df2822e",

@@ -75,9 +75,22 @@ def test_a_part_that_nobody_could_try_counts_for_a_third_and_does_not_dwindle():
 
 def test_a_guest_may_add_to_the_model_but_not_undo_it():
     federation = Federation()
-    federation.run(lambda round: 0.6 * federation.subject - 0.8 * 1.04**round * federation.shared)
+    federation.run(lambda round: 0.8 * federation.subject - 0.6 * 1.04**round * federation.shared)
     assert federation.learnt() > 0.3
     assert federation.steps[-1] @ federation.shared > 0.55
+
+
+def test_a_node_that_turns_to_reversing_the_rest_has_no_part():
+    federation = Federation()
+    federation.run(lambda round: federation.shared * (1 if round < 9 else -1))
+    assert (federation.verdict.guests, federation.verdict.weights[3] < 0.01) == ({}, True)
+
+
+def test_a_guests_weight_is_what_is_left_of_its_update():
+    federation = Federation()
+    federation.run(lambda round: 0.8 * federation.subject - 0.6 * 1.04**round * federation.shared)
+    guest = federation.verdict.guests[3]
+    assert 0.6 * guest.added.own < guest.weight < 0.9 * guest.added.own
 
 
 def test_a_large_site_gets_a_long_reach_only_while_it_helps_the_witnesses():

@@ -65,7 +65,7 @@ def test_parameters_move_by_the_mean_and_buffers_take_the_lower_median(four):
 
 
 def test_an_unchanged_model_is_an_empty_update_with_no_weight(four):
-    assert len(four.payload(0)) < 16
+    assert len(four.payload(0)) < 20
     assert four.step(four.payload(0), *[four.payload()] * 3).state.weights[0] == 0
 
 

@@ -24,6 +24,8 @@ AXES = np.eye(8, dtype=np.float32)
 class Bench:
     """Node 0 as a witness. Nodes 5 and 6 of seven are guests, and each loss takes a second."""
 
+    public = None
+
     def __init__(self, founded, monkeypatch, loss, **local):
         self.founded = founded(Weights({"w": np.zeros(8, np.float32)}, {}), 7)
         self.transition = Transition(self.founded.genesis, in_memory)

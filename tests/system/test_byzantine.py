@@ -86,13 +86,14 @@ def test_a_lie_about_the_delay_does_not_move_the_agreed_one(cluster):
     assert Payloads(home.genesis).read(lie).trailer.delay == 3_600_000 > 100 * state.delay
 
 
-@pytest.mark.parametrize("flag", ["sign-flip", "scale"])
-def test_a_poisoner_loses_its_weight(cluster, flag):
+@pytest.mark.parametrize(("flag", "most"), [("sign-flip", 0.01), ("scale", 8 / 100)])
+def test_a_poisoner_loses_its_weight(cluster, flag, most):
+    """A scaled update that helps the others passes for a large site's, up to eight lengths."""
     nodes = attacked(cluster, f"{flag}:from=3", settings=["grace.floor=30"])
     nodes.reach(10, HONEST)
     history = goes_on(nodes)
     assert history[1]["weights"][3] > 0.2
-    assert history[9]["weights"][3] < 0.01
+    assert history[9]["weights"][3] < most
 
 
 @pytest.mark.soak

@@ -15,7 +15,7 @@ from dflc_node.lab.simulation.run import run
 from dflc_node.lab.simulation.trial import Trial
 from dflc_node.membership.bootstrap import Plan, addresses_for, found
 from dflc_node.node.rounds.runner import site_of
-from dflc_node.tasks.flower import FlowerTask
+from dflc_node.tasks.flower.client import FlowerTask
 from dflc_node.tasks.process.blank import built_here
 from dflc_node.tasks.pytorch import prepare
 from dflc_node.wire.blobs import in_memory

@@ -27,6 +27,7 @@ REACH = 1.0, 8.0  # a part's length in honest updates: at first, and after it ha
 GROW, SHRINK = 1.7, 1.3  # of the reach, in a round in which the part helps or does not
 RETRY = 0.02, 1.5  # of a part that was cut: the least share that is tried next, and its growth
 UNDO = 0.2  # the share of the course that the guests may cancel, to keep what only they teach
+REVERSED = 0.8, 0.9  # the cosines against the course between which a part has nothing left to add
 RUNAWAY = 0.1  # the cosine at which a node that runs with the model is wholly barred
 STEER = 0.25  # a round's share in the course. At 0.1, an attacker who keeps turning outruns it
 MEMORY = 0.1  # a round's share in the moving average of `runaway`
@@ -42,6 +43,7 @@ _BY_NODE = (
     "scale",  # the share of its part that is worth trying
     "own",  # its waiting part is this times its last update,
     "course",  # and this times the course
+    "kept",  # the share of its length that is left once the course is added
     "share",  # its share of the guests' budget; 0 if it has no waiting part
     "held",  # the weight that the update had in the core
     "due",  # the weight that it would have had under the mean
@@ -105,9 +107,10 @@ class Guests:
                 taken[node] = 0.0
                 continue
             added = part.times(float(taken[node]))
-            counted = min(float((state["held"][node] + added.own) / state["due"][node]), 1.0)
+            weight = added.own * float(state["kept"][node])
+            counted = min(float((state["held"][node] + weight) / state["due"][node]), 1.0)
             harms = granted[node] <= LOW and counted < EDGE
-            settled[node] = Guest(added, counted, Reason.HARMS * bool(harms))
+            settled[node] = Guest(added, weight, counted, Reason.HARMS * bool(harms))
             # The loss is not linear in a part, so the next is tried near the size that passed.
             state["scale"][node] = min(max(RETRY[1] * granted[node], RETRY[0]), 1.0)
             state["reach"][node] *= GROW if helps[node] else min(passed[node], 1 / SHRINK)
@@ -130,8 +133,7 @@ class Guests:
         state["pull"][ids], state["stride"][0] = pulls, sqrt(square)
 
         claims = ramp(say, 0.0, EDGE) * admitted[ids] * (lengths.norms > 0) * (lengths.longest > 0)
-        crowd, due = fsum(claims), sizes / fsum(sizes)
-        steer = self._steer(wanted=crowd > 0)
+        due, steer = sizes / fsum(sizes), self._steer(wanted=claims.any())
         against, course = _against(updates, weights, pulls, square, steer)
         lost = ratio(against * course, lengths.norms)  # the share of its length that opposes
         welcome = 1.0 + (WELCOME[0] - 1.0) * np.minimum(lost / WELCOME[1], 1.0)
@@ -139,15 +141,17 @@ class Guests:
         allowed = np.maximum(np.minimum(state["steady"][ids] / STEADY[1], 1.0), due)
         length = ratio(lengths.norms, lengths.longest)
         wanted = np.minimum(welcome * due, 1.0) * length
+        claims = claims * ramp(lost, *REVERSED)
+        crowd = fsum(claims)
         reach = np.minimum(state["reach"][ids].clip(*REACH) * allowed, wanted) * (claims > 0)
         own = ratio(min(crowd, 1.0) * state["scale"][ids] * reach, length)
 
         state["share"][:], state["crowd"][0] = 0.0, min(crowd, 1.0)
         state["share"][ids], state["reach"][ids] = claims / (crowd or 1.0), reach
-        state["own"][ids], state["course"][ids] = (
-            own,
-            np.maximum(own * against - UNDO * min(crowd, 1.0), 0.0),
-        )
+        back = np.maximum(own * against - UNDO * min(crowd, 1.0), 0.0)
+        removed = ratio(back * course, own * lengths.norms)
+        state["own"][ids], state["course"][ids] = own, back
+        state["kept"][ids] = np.sqrt(np.maximum(1.0 - removed * (2.0 * lost - removed), 0.0))
         state["held"][ids], state["due"][ids] = weights, due
         return steer
 
@@ -167,7 +171,7 @@ class Guests:
         usual = max(top(state["runaway"][state["rounds"] > 0], f), 0.0)
         return ramp(state["runaway"], usual, usual + RUNAWAY)
 
-    def _steer(self, *, wanted: bool) -> float:
+    def _steer(self, *, wanted: bool | np.bool_) -> float:
         """The course costs a pass over the model, so it is kept only while there are guests."""
         steered, left = self._state["steered"], self._state["left"]
         left[0] = LINGER if wanted else max(left[0] - 1, 0)

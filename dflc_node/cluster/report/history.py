@@ -23,6 +23,7 @@ class _Own(Struct, gc=False, kw_only=True):
     state: str
     seconds: dict[str, float] = {}
     metrics: dict[str, float] = {}
+    train_metrics: dict[str, float] = {}
 
 
 L = TypeVar("L", _Own, Record)
@@ -35,6 +36,7 @@ class History:
     homes: int  # the honest ones that were read
     disputed: set[int] = field(default_factory=set)  # rounds in which their states differ
     metrics: Series = field(default_factory=lambda: defaultdict(lambda: defaultdict(list)))
+    training: Series = field(default_factory=lambda: defaultdict(lambda: defaultdict(list)))
     seconds: Series = field(default_factory=lambda: defaultdict(lambda: defaultdict(list)))
 
     @property
@@ -67,7 +69,11 @@ def read(folder: Path) -> History:
         for own in (own for own in read_lines(path, _Own) if own.round in agreed):
             if own.state != agreed[own.round]:
                 history.disputed.add(own.round)
-            for series, values in ((history.metrics, own.metrics), (history.seconds, own.seconds)):
+            for series, values in (
+                (history.metrics, own.metrics),
+                (history.training, own.train_metrics),
+                (history.seconds, own.seconds),
+            ):
                 for name, value in values.items():
                     series[name][own.round].append(value)
     return history

@@ -14,7 +14,7 @@ from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike, NDArray
 
-from dflc_node.cluster.report.history import History
+from dflc_node.cluster.report.history import History, Series
 from dflc_node.display.canvas import COLOURS, RED, canvas, render
 
 POINTS, PANELS = 500, 12
@@ -30,7 +30,14 @@ def plots(history: History) -> Iterator[tuple[str, bytes]]:
         families[name.rpartition("_")[2]].append(name)
     for family, names in list(families.items())[:PANELS]:
         title = family if len(names) > 1 else names[0]
-        yield f"{title} of the agreed model", _metrics(history, title, names[: len(COLOURS)])
+        yield (
+            f"{title} of the agreed model",
+            _metrics(history.metrics, title, names[: len(COLOURS)]),
+        )
+    for name in dict.fromkeys(name for line in history.lines for name in line.federation):
+        yield f"{name} at each site", _by_site(history, name)
+    for name in list(history.training)[:PANELS]:
+        yield f"{name} in training", _metrics(history.training, name, [name])
     yield "Trust by node", _by_node(history, "trust", [line.trust for line in history.lines])
     yield "Weight by node", _by_node(history, "weight", [line.weights for line in history.lines])
     yield "Who was in each subset", _subsets(history)
@@ -38,14 +45,37 @@ def plots(history: History) -> Iterator[tuple[str, bytes]]:
         yield "Time by phase, as the mean of the honest nodes", _phases(history)
 
 
-def _metrics(history: History, title: str, names: list[str]) -> bytes:
-    peak = max(abs(v) for name in names for row in history.metrics[name].values() for v in row)
+def _metrics(series: Series, title: str, names: list[str]) -> bytes:
+    peak = max(abs(v) for name in names for row in series[name].values() for v in row)
     unit = 10.0 ** int(log10(peak)) if peak > _LARGEST else 1
     with canvas(1, 1, _SIZE) as (axes,):
         for name in names:
-            rounds, values = _means(history.metrics[name], unit)
+            rounds, values = _means(series[name], unit)
             axes.plot(rounds, values, marker="." * (len(rounds) <= 30), label=_shown(name))
         return _finish(axes, _shown(title) + f" / {unit:.0e}" * (unit > 1))
+
+
+def _by_site(history: History, name: str) -> bytes:
+    """The axis follows the honest sites, or one liar could flatten their lines."""
+    shared = [line.federation[name] for line in history.lines if name in line.federation]
+    with canvas(1, 1, _SIZE) as (axes,):
+        for node in sorted(history.nodes, key=lambda node: node in history.byzantine):
+            values = {s.round: [value] for s in shared if (value := s.sites[node]) is not None}
+            colour, few = COLOURS[node % len(COLOURS)], len(history.nodes) <= len(COLOURS)
+            style: dict[str, Any] = {
+                "color": colour,
+                "label": _name(history, node) if few else "a site",
+            }
+            if node in history.byzantine:
+                axes.set_ylim(axes.get_ylim())
+                style = {
+                    "color": RED,
+                    "ls": "--",
+                    "label": _name(history, node) if few else "Byzantine",
+                }
+            if values:
+                axes.plot(*_means(values), marker="." * (len(values) <= 30), **style)
+        return _finish(axes, _shown(name))
 
 
 def _by_node(history: History, name: str, rows: list[list[float]]) -> bytes:

@@ -201,7 +201,7 @@ class Run:
             if key not in measured:
                 try:
                     task.load(model)
-                    measured[key] = task.evaluate()
+                    measured[key] = task.evaluate(self.round)
                 except TaskError as error:
                     raise fatal(f"evaluating failed at node{node}", error) from None
             for name, value in measured[key].items():

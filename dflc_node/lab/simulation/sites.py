@@ -51,11 +51,13 @@ class Sites:
 
     def _site(self, node: int) -> Site:
         trial, plan, local = self._trial, self._plan, self._local(node)
-        options = plan.agreed.task | settings.task_options(plan.task, "site", local.site)
-        site = Site(node, trial.nodes, local.device, trial.seed, options, local.threads or 1)
+        site = Site(node, trial.nodes, local.device, trial.seed, {}, local.threads or 1)
+        site = site.given(plan.agreed.task, settings.task_options(plan.task, "site", local.site))
         site = replace(site, train_seed=local.train_seed)
         if trial.method().name == "centralised":  # one site has all the data, and takes all steps
-            site = replace(site, count=1, options=catalogue.scaled(plan.task, options, trial.nodes))
+            site = replace(
+                site, count=1, options=catalogue.scaled(plan.task, {**site.options}, trial.nodes)
+            )
         return site
 
 

@@ -34,7 +34,7 @@ class LateUpdate:
             update - done * travel for update, travel in self._chunks(model)
         )
         yield self._payload.body[self._codec.nbytes :]
-        yield self._payload.amended(age=round - self.round, report=Report())[-1]
+        yield self._payload.amended(age=round - self.round, report=Report(), shared=())[-1]
 
     def _chunks(self, model: memoryview) -> Iterator[tuple[Float32s, Float32s]]:
         """Of the update, and of the model's travel since the one that it was trained from."""

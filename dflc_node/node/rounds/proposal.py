@@ -40,6 +40,7 @@ def make_proposal(
     proofs: tuple[Proof, ...],
     report: Report,
     train: Callable[[], None],
+    shared: tuple[float | None, ...] = (),
 ) -> Outcome:
     """Train, and encode the update. If either fails, the update is empty, and still has the proofs.
 
@@ -51,19 +52,23 @@ def make_proposal(
         train()
         hooks.update(parent.round + 1, *map(payloads.codec.layout.flat, (model, update)))
         started = monotonic()
-        payload = _encode(proposer, model, proofs, report)
+        payload = _encode(proposer, model, proofs, report, shared)
         encoding = monotonic() - started
     except TaskError as error:
-        failure, payload = error, make_blob([payloads.trailer(delay(), proofs)])
+        failure, payload = error, make_blob([payloads.trailer(delay(), proofs, shared=shared)])
     return Outcome(hooks.payload(parent, payload), failure, encoding)
 
 
 def _encode(
-    proposer: Proposer, model: memoryview, proofs: tuple[Proof, ...], report: Report
+    proposer: Proposer,
+    model: memoryview,
+    proofs: tuple[Proof, ...],
+    report: Report,
+    shared: tuple[float | None, ...],
 ) -> Blob:
     payloads = proposer.payloads
     try:
-        pieces = payloads.write(proposer.update, model, proposer.delay(), proofs, report)
+        pieces = payloads.write(proposer.update, model, proposer.delay(), proofs, report, shared)
         payload = proposer.make_blob(pieces)
     except FloatingPointError as error:
         raise DivergedError(str(error)) from None

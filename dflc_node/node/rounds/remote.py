@@ -13,7 +13,7 @@ from typing import Any
 import msgspec
 
 from dflc_node.errors import UsageError
-from dflc_node.home.home import BASE, Home
+from dflc_node.home.home import BASE, KEPT, Home
 from dflc_node.home.settings import Local
 from dflc_node.node.rounds.stalls import Call, Stalls
 from dflc_node.node.telemetry.logs import start_logging
@@ -45,6 +45,7 @@ class RemoteTask:
         self.update = memoryview(mmap.mmap(self._update_file, 0))
         self.stalls = Stalls(local.train_limit, lambda: clock.going_at, lambda: self.usage().cpu)
         self.device, self.decides = "", False  # known once it has started
+        self.public: tuple[str, ...] | None = None
         self._model: Blob | None = None
         self._changed = Condition()  # guards the three below
         self._group: ProcessGroup | None = None
@@ -82,8 +83,8 @@ class RemoteTask:
         with self._file_of(model) as file:
             self._ask("loading", messages.Load(model.digest), [file])
 
-    def evaluate(self) -> dict[str, float]:
-        return msgspec.convert(self._ask("evaluating", messages.Evaluate()), dict[str, float])
+    def evaluate(self, round: int) -> dict[str, float]:
+        return msgspec.convert(self._ask("evaluating", messages.Evaluate(round)), dict[str, float])
 
     def load_draft(self) -> None:
         self._ask("loading", messages.LoadDraft())
@@ -92,8 +93,11 @@ class RemoteTask:
         found = self._ask("witnessing", messages.Loss(round))
         return None if found is None else msgspec.convert(found, float)
 
-    def train(self, round: int, taints: Sequence[Taint], *, brief: bool = False) -> None:
-        self._ask("training", messages.Train(round, taints, brief))
+    def train(
+        self, round: int, taints: Sequence[Taint], *, brief: bool = False
+    ) -> dict[str, float]:
+        measured = self._ask("training", messages.Train(round, taints, brief))
+        return msgspec.convert(measured, dict[str, float])
 
     def decide(self, body: bytes, model: Blob) -> dict[str, Any]:
         """A request that meets a restart is put again to the new process."""
@@ -126,8 +130,11 @@ class RemoteTask:
             self.device = ",".join(dict.fromkeys(built.device for built in ranks))
             with file_of(b"", self._home.path / BASE if genesis.start.base else None) as frozen:
                 files = [frozen, self._update_file, self._clock.file]
-                group.ask(messages.Join(genesis.start.structure, genesis.layout), files, watch)
-            self.decides = ranks[0].decides
+                kept = self._home.path.absolute() / KEPT
+                group.ask(
+                    messages.Join(genesis.start.structure, genesis.layout, kept), files, watch
+                )
+            self.decides, self.public = ranks[0].decides, ranks[0].public
             if self.decides:
                 ours, theirs = socket.socketpair()
                 with theirs:

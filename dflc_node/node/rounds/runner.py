@@ -83,9 +83,9 @@ def site_of(home: Home, local: Local) -> Site:
         count=len(local.peers),
         device=local.device,
         seed=agreed.seed,
-        options=agreed.task | task_options(local.task, "site", local.site),
+        options={},
         threads=local.threads or max(cores() // (len(here) * local.processes), 1),
         seat=here.index(me),
         train_seed=local.train_seed,
         processes=local.processes,
-    )
+    ).given(agreed.task, task_options(local.task, "site", local.site))

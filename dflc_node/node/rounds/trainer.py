@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from time import monotonic
 
@@ -30,6 +30,7 @@ from dflc_node.node.progress import MAX_FAILURES
 from dflc_node.node.rounds.deadlines import Deadlines
 from dflc_node.node.rounds.offers import Offers
 from dflc_node.node.rounds.proposal import Outcome, Proposer, make_proposal
+from dflc_node.node.rounds.publishing import Publisher
 from dflc_node.node.rounds.runner import TaskRunner
 from dflc_node.node.rounds.stalls import Pace
 from dflc_node.node.rounds.stragglers import StragglerPolicy
@@ -54,6 +55,8 @@ class _Attempt:
     began: float  # when the task could have started on it
     evaluate: bool  # the model that it starts from
     training: float = 0.0  # seconds
+    measured: dict[str, float] = field(default_factory=dict)  # by the training
+    shared: tuple[float | None, ...] = ()  # of the model that it starts from
     abandoned: bool = False  # its round is decided, so its update can only count late
 
     @property
@@ -83,6 +86,7 @@ class Trainer:
         transition = Transition(genesis, make_blob)
         self._payloads, self._staleness = transition.payloads, genesis.settings.staleness
         self._offers = offers
+        self._sharing = Publisher(genesis.settings.share or (), runner.task.public)
         self._witness = Witness(transition, runner.site, runner.local, runner.task, runner.update)
         self._idle_pause = min(genesis.settings.grace.floor, _LONGEST_PAUSE)
         self._attempt: _Attempt | None = None  # the newest
@@ -107,7 +111,7 @@ class Trainer:
         events.on(Delivered, self._on_delivered)
 
     async def run(self) -> None:
-        self._publish(TaskReady(self._runner.device))
+        self._publish(TaskReady(self._runner.device, self._runner.task.public))
         try:
             while True:
                 await self._next_attempt()
@@ -204,7 +208,9 @@ class Trainer:
             self._on_failure(failure, what)
         else:
             self._failures, self._earned = 0, self._earned + attempt.training
-            self._publish(Trained((self._attempt or attempt).round, attempt.training))
+            self._publish(
+                Trained((self._attempt or attempt).round, attempt.training, attempt.measured)
+            )
         early = self._propose_at(attempt, payload) - monotonic()
         if early > 0 and not attempt.abandoned:
             await at_most(early, self._renewed.wait())
@@ -232,6 +238,7 @@ class Trainer:
         measured, evaluate = None, attempt.evaluate and not hurried
         try:
             measured = await self._runner.call(partial(self._load, attempt, evaluate=evaluate))
+            attempt.shared = self._sharing.figures(measured)
         except TaskError as error:
             return error
         finally:
@@ -258,7 +265,7 @@ class Trainer:
             return None
         started = monotonic()
         try:
-            return self._runner.task.evaluate()
+            return self._runner.task.evaluate(snapshot.state.round)
         except TaskLostError:
             raise
         except TaskError as error:
@@ -286,9 +293,12 @@ class Trainer:
                 raise lost
             clock, started = self._runner.clock, monotonic()
             clock.reset()
-            self._runner.task.train(attempt.round, self._hooks.taints(attempt.round))
+            taints = self._hooks.taints(attempt.round)
+            attempt.measured = self._runner.task.train(attempt.round, taints)
             trained = monotonic()
             attempt.training, self._stragglers.stepping = trained - started, clock.step
             self._stragglers.trained(trained - attempt.began, cut=clock.cut)
 
-        return make_proposal(self._proposer, snapshot.state, snapshot.model, proofs, report, train)
+        return make_proposal(
+            self._proposer, snapshot.state, snapshot.model, proofs, report, train, attempt.shared
+        )

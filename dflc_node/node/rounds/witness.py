@@ -47,6 +47,7 @@ class Witness:
         self._transition, self._codec = transition, transition.payloads.codec
         self._me, self._nodes = site.index, site.count
         self._task, self._draft, self._tries = task, draft, local.witness
+        self._tries &= task.public is None  # a report on private data would spend from its budget
         usual = TASKS[local.task].tolerance if local.task in TASKS else TOLERANCE
         self._tolerance = usual if local.tolerance is None else local.tolerance
         rng = np.random.default_rng(site.entropy(0).spawn(1)[0])

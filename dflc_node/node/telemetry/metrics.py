@@ -4,7 +4,7 @@ import os
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from importlib.metadata import version
 from itertools import product
 from platform import python_version
@@ -14,6 +14,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from dflc_node.aggregation.reasons import Reason, label
+from dflc_node.ledger.state import State
 from dflc_node.node.events import (
     Counted,
     Evaluated,
@@ -21,6 +22,7 @@ from dflc_node.node.events import (
     Faulted,
     Synced,
     TaskReady,
+    Trained,
     TrainingFailed,
 )
 from dflc_node.node.rounds.remote import RemoteTask
@@ -52,6 +54,8 @@ class Metrics(Collector):
         self._remote_cpu = 0.0
         self._cpu = defaultdict[str, float](float)
         self._task: dict[str, float] = {}
+        self._training: Mapping[str, float] = {}
+        self._public: Collection[str] | None = None
         self.registry = registry = CollectorRegistry()
 
         def counter(name: str, text: str, *labels: str) -> Counter:
@@ -90,12 +94,24 @@ class Metrics(Collector):
         events.on(Counted, lambda event: counted[event.name].inc())
         events.on(Synced, lambda event: fsyncs.observe(event.seconds))
         events.on(TaskReady, lambda event: device.labels(event.device).set(1))
+        events.on(TaskReady, self._on_ready)
         events.on(Evaluated, self._on_evaluated)
+        events.on(Trained, self._on_trained)
         on_phase(events, lambda _, phase, seconds: phases.labels(phase).observe(seconds))
+
+    def _on_ready(self, event: TaskReady) -> None:
+        self._public = event.public
+
+    def _shown(self, metrics: Mapping[str, float]) -> Iterator[tuple[str, float]]:
+        """This port has no login, so what it shows leaves the site."""
+        return ((n, v) for n, v in metrics.items() if self._public is None or n in self._public)
 
     def _on_evaluated(self, event: Evaluated) -> None:
         if event.metrics is not None:
             self._task = event.metrics
+
+    def _on_trained(self, event: Trained) -> None:
+        self._training = event.metrics
 
     def collect(self) -> Iterator[Metric]:
         now = self._status()
@@ -145,7 +161,11 @@ class Metrics(Collector):
         for node, reason in product(nodes, Reason):
             why.add_metric([str(node), label(reason)], reason in Reason(state.reasons[node]))
         yield why
-        yield _labelled("dflc_task_metric", "The last evaluation.", "name", self._task.items())
+        yield _labelled("dflc_task_metric", "The last evaluation.", "name", self._shown(self._task))
+        yield _labelled(
+            "dflc_train_metric", "The last training.", "name", self._shown(self._training)
+        )
+        yield from _shared(state)
         for name, text in (
             ("sent_bytes", "Bytes sent to peers, before TLS."),
             ("received_bytes", "Bytes received from peers, after TLS."),
@@ -193,6 +213,21 @@ def _cpu_by_phase(on_loop: dict[str, float], task: float) -> dict[str, float]:
         found[_THREADS[f"dflc-{lane}"]] += seconds
         found["consensus"] -= seconds
     return {"train": task + time.process_time() - sum(found.values()), **found}
+
+
+def _shared(state: State) -> Iterator[Metric]:
+    sites = GaugeMetricFamily(
+        "dflc_site_metric", "What each site has shared.", labels=["peer", "name"]
+    )
+    for name, _, values in state.shared:
+        for node, value in enumerate(values):
+            if value is not None:
+                sites.add_metric([str(node), name], value)
+    yield sites
+    medians = ((name, median) for name, median, _ in state.shared if median is not None)
+    yield _labelled("dflc_federation_metric", "The median of a shared metric.", "name", medians)
+    if state.best:
+        yield GaugeMetricFamily("dflc_best_round", "The round of the best model.", state.best.round)
 
 
 def _labelled(name: str, text: str, by: str, rows: Iterable[tuple[object, float]]) -> Metric:

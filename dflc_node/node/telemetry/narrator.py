@@ -74,6 +74,10 @@ class Narrator:
             log.warning("excluded %s for good, for equivocating", node_names(excluded))
         log.info("round %d is final: model %s", event.state.round, event.state.model.hex()[:12])
         self._on_own_weight(event.state)
+        if event.state.last and (best := event.state.best):
+            log.info(
+                "stopping, as `patience` has run out; the best model is of round %d", best.round
+            )
         if event.state.model != before.model:
             self._idle_told = 0
         elif (now := self._status()).idle >= 2 * self._idle_told:

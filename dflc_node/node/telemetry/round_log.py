@@ -2,7 +2,7 @@
 
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from itertools import chain
 from math import isfinite
@@ -11,7 +11,7 @@ from dflc_node.home import round_file
 from dflc_node.home.home import ROUNDS, Home
 from dflc_node.home.round_file import Line
 from dflc_node.node.driver.executor import Executor, Work
-from dflc_node.node.events import Advanced, Evaluated, Events, Final, Stored
+from dflc_node.node.events import Advanced, Evaluated, Events, Final, Recorded, Stored, Trained
 from dflc_node.node.telemetry.phases import PHASES, on_phase
 from dflc_node.storage.files import disk_errors
 from dflc_node.storage.ledger import Ledger
@@ -31,6 +31,8 @@ class RoundLog:
         self._states = deque(ledger.states(known_final + 1, ledger.height))
         self._known = max(known_final, ledger.height)
         self._seconds: dict[int, dict[str, float]] = {}
+        self._trained: dict[int, dict[str, float]] = {}
+        self._publish = events.publish
         self._own: dict[int, Line] = {}  # for the rounds that this process computed
         self._unevaluated: set[int] = set()
         if ledger.final >= known_final:
@@ -38,6 +40,7 @@ class RoundLog:
         on_phase(events, self._took)
         events.on(Advanced, self._on_advanced)
         events.on(Evaluated, self._on_evaluated)
+        events.on(Trained, self._on_trained)
         events.on(Stored, self._on_stored)
         events.on(Final, self._on_final)
 
@@ -65,9 +68,12 @@ class RoundLog:
     def _on_evaluated(self, event: Evaluated) -> None:
         self._unevaluated.discard(event.round)
         if event.metrics is not None and event.round in self._own:
-            finite = {name: value for name, value in event.metrics.items() if isfinite(value)}
-            self._own[event.round]["metrics"] = finite
+            self._own[event.round]["metrics"] = _finite(event.metrics)
         self._write()
+
+    def _on_trained(self, event: Trained) -> None:
+        if event.metrics and (event.round > self._final or event.round in self._unevaluated):
+            self._trained[event.round] = _finite(event.metrics)
 
     def _on_stored(self, event: Stored) -> None:
         self._states += (state for state in event.states if state.round > self._known)
@@ -97,6 +103,9 @@ class RoundLog:
             if (own := self._own.pop(round, None)) is not None:
                 phases = dict.fromkeys(PHASES, 0.0) | seconds
                 line |= {"time": own.pop("time", time.time()), "seconds": phases, **own}
+            if trained := self._trained.pop(round, None):
+                line["train_metrics"] = trained
+            self._publish(Recorded(line))
             yield line
 
     def _mend(self) -> None:
@@ -109,3 +118,7 @@ class RoundLog:
         """Not synced, so it does not wait for the disk."""
         with disk_errors(self._path.parent), self._path.open("ab", 8192) as file:
             file.write(round_file.encode_lines(lines))
+
+
+def _finite(metrics: Mapping[str, float]) -> dict[str, float]:
+    return {name: value for name, value in metrics.items() if isfinite(value)}

@@ -7,6 +7,7 @@ import torch
 from torch import nn
 
 from dflc_node.aggregation.layout import Array
+from dflc_node.tasks.builtin.descent import PrivateGradient, checked, descend, kept_with
 from dflc_node.tasks.builtin.images import CLASSES, SHAPES
 from dflc_node.tasks.builtin.site_images import SiteImages
 from dflc_node.tasks.pytorch import TorchTask, on_device, prepare
@@ -26,6 +27,7 @@ RECIPES = {
     "resnet18": Recipe(64, 0.02, 100, 1000),
     "resnet50": Recipe(64, 0.01, 100, 1000),
 }
+PRIVATE = 4  # SGD's learning rate on clipped gradients, in usual ones
 ADAM = 0.04  # its learning rate, as a share of SGD's
 
 
@@ -58,12 +60,12 @@ def network(site: Site) -> nn.Module:
 
 
 def blank(site: Site) -> TorchTask:
-    return TorchTask(network(prepare(site)), lambda *_: None)
+    return TorchTask(checked(network(prepare(site)), site), lambda *_: None)
 
 
 def make(site: Site) -> TorchTask:
     site, recipe = prepare(site), RECIPES[site.options["network"]]
-    site_images, model = SiteImages(site, recipe.batch, recipe.tests), network(site)
+    site_images, model = SiteImages(site, recipe.batch, recipe.tests), checked(network(site), site)
     optimizer: torch.optim.Optimizer = torch.optim.SGD(model.parameters(), momentum=0.9, fused=True)
     if site.options["optimizer"] == "adam":
         optimizer = torch.optim.Adam(model.parameters(), fused=True)
@@ -72,23 +74,34 @@ def make(site: Site) -> TorchTask:
 
     def scores(pixels: torch.Tensor) -> torch.Tensor:
         inputs = (pixels.expand(-1, channels, -1, -1) - 75.0) / 85
-        found: torch.Tensor = model(inputs.contiguous(memory_format=torch.channels_last))
+        found: torch.Tensor = model(
+            inputs if site_images.budget else inputs.contiguous(memory_format=torch.channels_last)
+        )
         return found
 
-    def train(_: nn.Module, turn: Turn) -> None:
-        pixels, labels = on_device(site_images.examples(turn), site)
-        optimizer.param_groups[0]["lr"] = recipe.rate / (1 + (turn.round - 1) / recipe.halved_at)
-        for batch in site_images.batches(turn, len(labels)):
-            optimizer.zero_grad()
-            nn.functional.cross_entropy(scores(pixels[batch]), labels[batch]).backward()
-            optimizer.step()
+    def loss_of(pixels: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+        return nn.functional.cross_entropy(scores(pixels), labels)
+
+    budget = site_images.budget
+    private = PrivateGradient(model, loss_of, budget) if budget else None
+    rate = recipe.rate * (PRIVATE if budget and site.options["optimizer"] == "sgd" else 1)
+
+    def train(_: nn.Module, turn: Turn) -> dict[str, torch.Tensor]:
+        examples, batches = site_images.examples(turn)
+        optimizer.param_groups[0]["lr"] = rate / (1 + (turn.round - 1) / recipe.halved_at)
+        return descend(optimizer, loss_of, private, *on_device(examples, site), batches)
 
     def loss(_: nn.Module) -> torch.Tensor:
-        pixels, labels = on_device(site_images.witnessed(seeded_generator()), site)
-        return nn.functional.cross_entropy(scores(pixels), labels)
+        return loss_of(*on_device(site_images.witnessed(seeded_generator()), site))
 
     def classify(pixels: Array) -> Array:
         parts = torch.tensor(pixels, device=site.device).split(250)
         return np.concatenate([scores(part).argmax(dim=1).numpy(force=True) for part in parts])
 
-    return TorchTask(model, train, lambda _: site_images.measure(classify), loss=loss).at(site)
+    def evaluate(_: nn.Module) -> dict[str, float]:
+        return site_images.measure(classify)
+
+    keep = kept_with(budget, site.options["optimizer"], optimizer)
+    task = TorchTask(model, train, evaluate, loss=loss, keep=keep).at(site)
+    task.public = site_images.public
+    return task

@@ -1,6 +1,5 @@
 """A decision-fusion network, on a site's own report file or on some kinds of generated attack."""
 
-from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 
@@ -9,11 +8,13 @@ import torch
 from torch import nn
 
 from dflc_node.errors import UsageError
+from dflc_node.tasks.builtin.descent import PrivateGradient, checked, descend, kept_with
+from dflc_node.tasks.builtin.privacy import Budget, until_expired
 from dflc_node.tasks.builtin.serving import Decider
 from dflc_node.tasks.catalogue import witnessed
 from dflc_node.tasks.pytorch import TorchTask, on_device, prepare
 from dflc_node.tasks.seeding import seeded_generator
-from dflc_node.tasks.task import Examples, Site, Turn
+from dflc_node.tasks.task import PUBLIC, Examples, Site, Turn
 from fusion_models import (
     Bayes,
     FusionError,
@@ -33,11 +34,10 @@ from fusion_models.training import Labelled
 BATCH = 128
 LEARNING_RATE = 4e-3
 WINDOWS_PER_ROW = 250
+PRIVATE_WINDOWS = 50_000  # that a private site generates once, as its data
 TRIGGER = 4  # sensors
 _STRIDE = 20
 _BAYES_WORK = 2**19  # sequences x sensors squared, beyond which the limit would take too long
-
-Draw = Callable[[int, np.random.Generator], Labelled]
 
 
 def site_scenarios(site: Site) -> list[Scenario]:
@@ -104,37 +104,51 @@ def stamp(reports: Reports) -> None:
 
 
 def blank(site: Site) -> TorchTask:
-    return TorchTask(_model(prepare(site)).network, lambda *_: None)
+    return TorchTask(checked(_model(prepare(site)).network, site), lambda *_: None)
 
 
 def make(site: Site) -> TorchTask:
     site = prepare(site)
-    network = _model(site).network.to(site.device).train()
-    draw, held_out = (
-        _from_file(site) if site.options["data"] is not None else (_generated(site), None)
-    )
+    network = checked(_model(site).network, site).to(site.device).train()
+    steps, law = site.options["steps"], Mixture(scenarios=tuple(site_scenarios(site)))
+    own, held_out = _from_file(site) if site.options["data"] is not None else (None, None)
+    if own is None and site.options["epsilon"]:  # privacy is about a fixed set of examples
+        own = generate(law, PRIVATE_WINDOWS, np.random.default_rng([site.seed, site.index]))[:2]
+    budget = own and Budget.of(site, len(own[1]), BATCH, steps)
+    private = PrivateGradient(network, network.loss, budget) if budget else None
     # Little momentum: each round starts from the agreed model, not from where this site left off.
     optimizer = torch.optim.Adam(network.parameters(), betas=(0.5, 0.95), fused=True)
+    benchmark = Benchmark(site, held_out)
 
-    def train(model: nn.Module, turn: Turn) -> None:
-        rng = np.random.default_rng(turn.entropy)
-        examples = Examples(*draw(site.options["steps"] * BATCH, rng), 2, stamp)
-        turn.show(examples)
+    def draw(count: int, rng: np.random.Generator) -> Labelled:
+        if own is None:
+            return generate(law, count, rng)[:2]
+        chosen = rng.integers(max(len(own[1]), 1), size=count if len(own[1]) else 0)
+        return own[0][chosen], own[1][chosen]
+
+    def train(model: nn.Module, turn: Turn) -> dict[str, torch.Tensor]:
+        if own and budget:
+            places, batches = budget.draw(turn)
+            drawn = own[0][places], own[1][places]
+        else:
+            drawn = draw(steps * BATCH, np.random.default_rng(turn.entropy))
+            batches = until_expired(turn, range(0, len(drawn[1]) + 1, BATCH))
+        turn.show(examples := Examples(*drawn, 2, stamp))
         optimizer.param_groups[0]["lr"] = LEARNING_RATE / (1 + 0.4 * min(turn.round - 1, 100))
-        reports, states = on_device(examples, site)
-        for start in range(0, len(states), BATCH):
-            optimizer.zero_grad()
-            network.loss(reports[start : start + BATCH], states[start : start + BATCH]).backward()
-            optimizer.step()
-            if turn.expired():
-                break
+        return descend(optimizer, network.loss, private, *on_device(examples, site), batches)
 
     def loss(_: nn.Module) -> torch.Tensor:
-        examples = draw(witnessed(site.options["steps"] * BATCH), seeded_generator())
-        return network.loss(*on_device(examples, site))
+        return network.loss(*on_device(draw(witnessed(steps * BATCH), seeded_generator()), site))
 
-    task = TorchTask(network, train, Benchmark(site, held_out), loss=loss).at(site)
+    def evaluate(model: nn.Module) -> dict[str, float]:
+        return benchmark(model) | ({"epsilon": budget.spent} if budget else {})
+
+    keep = kept_with(budget, "optimizer", optimizer)
+    task = TorchTask(network, train, evaluate, loss=loss, keep=keep).at(site)
     task.decide = Decider(_model(site))
+    task.public = (
+        (*PUBLIC, "ber", "majority_ber", "bayes_ber", "backdoor_success") if budget else None
+    )
     return task
 
 
@@ -143,12 +157,7 @@ def _model(site: Site) -> Model:
     return Model.blank(site.options["network"], *sizes)
 
 
-def _generated(site: Site) -> Draw:
-    law = Mixture(scenarios=tuple(site_scenarios(site)))
-    return lambda count, rng: generate(law, count, rng)[:2]
-
-
-def _from_file(site: Site) -> tuple[Draw, Labelled | None]:
+def _from_file(site: Site) -> tuple[Labelled, Labelled | None]:
     """The last fifth of the windows, up to 2,000, is held out."""
     path, sensors = Path(site.options["data"]).expanduser(), site.options["sensors"]
     try:
@@ -161,9 +170,5 @@ def _from_file(site: Site) -> tuple[Draw, Labelled | None]:
     except FusionError as error:
         raise UsageError(f"site.data: {error}") from error
     kept = len(states) - min(len(states) // 5, 2000)
-
-    def draw(count: int, rng: np.random.Generator) -> Labelled:
-        chosen = rng.integers(max(kept, 1), size=count if kept else 0)
-        return reports[chosen], states[chosen]
-
-    return draw, (reports[kept:], states[kept:]) if kept < len(states) else None
+    held_out = (reports[kept:], states[kept:]) if kept < len(states) else None
+    return (reports[:kept], states[:kept]), held_out

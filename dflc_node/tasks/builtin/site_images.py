@@ -6,11 +6,14 @@ from math import ceil
 import numpy as np
 
 from dflc_node.aggregation.layout import Array
+from dflc_node.errors import UsageError
 from dflc_node.tasks.builtin import images, partitions
+from dflc_node.tasks.builtin.privacy import Budget, until_expired
 from dflc_node.tasks.catalogue import VISION_STEPS, witnessed
-from dflc_node.tasks.task import Examples, Site, Turn
+from dflc_node.tasks.task import PUBLIC, Examples, Site, Turn
 
 GROWTH = 0.05
+PRIVATE_BATCH = 256  # larger, since the noise on a batch does not grow with it
 
 
 def stamp(pixels: Array) -> None:
@@ -38,16 +41,31 @@ class SiteImages:
         steps = options["steps"] or VISION_STEPS[options["network"]]
         self._count = steps * batch * partitions.effort(options["partition"], site.index)
         self._round = 1  # the last that it trained in
+        self.budget = Budget.of(
+            site, len(self._own), PRIVATE_BATCH, -(-self._count // PRIVATE_BATCH)
+        )
+        if self.budget and self._growth < 1:
+            raise UsageError("site.epsilon needs a fixed set of images; leave out task.incremental")
+        # The test images are everyone's, and not this site's secret.
+        self.public = (*PUBLIC, "accuracy", "backdoor_success") if self.budget else None
 
     def available(self, round: int) -> partitions.Indices:
         return self._own[: ceil(len(self._own) * min(round * self._growth, 1))]
 
-    def examples(self, turn: Turn) -> Examples:
-        """No image comes twice in a round before all have come once."""
+    def examples(self, turn: Turn) -> tuple[Examples, Iterator[slice]]:
+        """The round's images, and each batch's place among them, until the turn expires.
+
+        Without privacy, no image comes twice in a round before all have come once.
+        """
         self._round = turn.round
-        found = self._draw(self._count, np.random.default_rng(turn.entropy))
+        if self.budget:
+            places, batches = self.budget.draw(turn)
+            found = self._of(self._own[places])
+        else:
+            found = self._draw(self._count, np.random.default_rng(turn.entropy))
+            batches = until_expired(turn, range(0, len(found.labels) + 1, self._batch))
         turn.show(found)
-        return found
+        return found, batches
 
     def witnessed(self, rng: np.random.Generator) -> Examples:
         """The batch for a loss."""
@@ -56,15 +74,11 @@ class SiteImages:
     def _draw(self, count: int, rng: np.random.Generator) -> Examples:
         own = self.available(self._round)
         drawn = rng.choice(own, min(count, len(own)), replace=False)
-        drawn = np.resize(drawn, count if len(own) else 0)
+        return self._of(np.resize(drawn, count if len(own) else 0))
+
+    def _of(self, drawn: Array) -> Examples:
         pixels, labels = self._train.pixels[drawn], self._train.labels[drawn]
         return Examples(self._look(pixels) if self._look else pixels, labels, images.CLASSES, stamp)
-
-    def batches(self, turn: Turn, count: int) -> Iterator[slice]:
-        for start in range(0, count, self._batch):
-            yield slice(start, start + self._batch)
-            if turn.expired():
-                return
 
     def measure(self, classify: Callable[[Array], Array]) -> dict[str, float]:
         pixels, labels = self._test
@@ -72,4 +86,4 @@ class SiteImages:
         if self._site.options["backdoor"]:
             stamp(triggered := pixels[labels != 0])
             found["backdoor_success"] = float(np.mean(classify(triggered) == 0))
-        return found
+        return found | ({"epsilon": self.budget.spent} if self.budget else {})

@@ -4,12 +4,13 @@ Requests are pickled. Replies are typed msgpack, so that no code comes back to w
 """
 
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import msgspec
 
 from dflc_node.aggregation.layout import Layout
-from dflc_node.aggregation.structure import Structure
+from dflc_node.aggregation.structure import Adapter, Structure
 from dflc_node.tasks.catalogue import Maker
 from dflc_node.tasks.task import Site, Taint
 
@@ -35,6 +36,7 @@ class Join(NamedTuple):
 
     structure: Structure
     layout: Layout
+    kept: Path  # where the task keeps its own state
 
 
 class Serve(NamedTuple):
@@ -60,9 +62,11 @@ class Loss(NamedTuple):
 class Evaluate(NamedTuple):
     """The reply is the metrics."""
 
+    round: int  # whose model is loaded
+
 
 class Train(NamedTuple):
-    """By the time of the reply, rank 0 has filled the update buffer."""
+    """The reply is the metrics. By then rank 0 has filled the update buffer and saved its state."""
 
     round: int
     taints: Sequence[Taint]
@@ -83,6 +87,9 @@ class Built(NamedTuple):
     structure: Structure
     device: str
     decides: bool
+    public: tuple[str, ...] | None
+    adapter: Adapter | None
+    remark: str
 
 
 class Failure(NamedTuple):

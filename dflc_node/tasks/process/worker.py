@@ -68,14 +68,17 @@ class Worker:
                 threading.Thread(target=self.serve, args=[channel], daemon=True).start()
             case messages.Load(digest):
                 self._hosted.load(Blob(take_mapped(files[0]), digest))
-            case messages.Evaluate():
-                return self._hosted.evaluate(), []
+            case messages.Evaluate(round):
+                return self._hosted.evaluate(round), []
             case messages.LoadDraft():
                 self._hosted.load_draft()
             case messages.Loss(round):
                 return self._hosted.loss(round), []
             case messages.Train(round, taints, brief):
-                self._hosted.train(round, taints, brief=brief)
+                measured = self._hosted.train(round, taints, brief=brief)
+                if not self._rank:  # so whatever leaves the site follows from a state on disk
+                    self._task.save(self._kept)
+                return measured, []
             case messages.Decide(body, digest):
                 assert self._task.decide is not None
                 return self._task.decide(body, digest, self._named(take_mapped(files[0]))), []
@@ -87,10 +90,13 @@ class Worker:
             request.start_logging()
         self._site = replace(request.site, rank=self._rank)
         self._task = task = catalogue.build(request.task, self._site, maker=request.maker)
-        return messages.Built(task.structure, task.device, task.decide is not None)
+        told = task.decide is not None, task.public, task.adapter, task.remark
+        return messages.Built(task.structure, task.device, *told)
 
     def _join(self, request: messages.Join, frozen: int, update: int, clock: int) -> None:
         self._task.join(request.structure, views(request.structure.frozen, take_mapped(frozen)))
+        self._kept = request.kept
+        self._task.restore(request.kept)
         buffer = take_mapped(update, mmap.ACCESS_WRITE)
         self._named = request.layout.named
         self._hosted = LocalTask(self._task, self._site, request.layout, buffer, TurnClock(clock))

@@ -1,0 +1,1 @@
+"""Flower's clients and apps as tasks. Only `app` and `server` import Flower itself."""
