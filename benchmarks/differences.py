@@ -1,7 +1,7 @@
 """With no attacker: points of accuracy lost to the plain mean, when one site is unlike the rest.
 
-`pip install scikit-learn mlxtend mnist1d` first. A slow site alone holds a class, and is compared with
-waiting for it. It gets twice the rounds, which even at 1.5 times a round takes no longer than that.
+`pip install scikit-learn mlxtend mnist1d` first. A slow site alone holds a class. It gets twice
+the rounds of a mean that waits for it, which takes no longer even if all wait out its grace.
 """
 
 from dataclasses import replace

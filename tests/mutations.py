@@ -109,6 +109,7 @@ RULES["aggregation/reports.py"] = {
 }
 RULES["node/rounds/witness.py"] = {
     "witness without a budget": ("self._tries and self._credit > 0", "self._tries"),
+    "let a guest shrink the weights": ("if not against > SHRINKING[0]:", "if True:"),
     "tolerate nothing near a loss of 0": ("max(abs(base), self._floor)", "abs(base)"),
 }
 RULES["node/rounds/triggers.py"] = {

@@ -89,7 +89,7 @@ def test_apps_run_on_the_oldest_flower(tmp_path):
     subprocess.run([*install, "flwr==1.21.0", "iterators", "tomli", "pycryptodome"], check=True)
     paths = filter(None, (str(tmp_path), ENVIRONMENT.get("PYTHONPATH")))
     environment = ENVIRONMENT | {"PYTHONPATH": os.pathsep.join(paths)}
-    code = "import flwr, pytest, sys; assert flwr.__version__ == '1.21.0'; exit(pytest.main(sys.argv[1:]))"
+    code = "import flwr, pytest; assert flwr.__version__ == '1.21.0'; exit(pytest.main())"
     tests = "tests/system/test_flower_apps.py", "tests/tasks/test_flower_app.py"
     subprocess.run(
         [sys.executable, "-c", code, "-q", *tests], cwd=DOCS.parent, env=environment, check=True

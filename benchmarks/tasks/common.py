@@ -31,7 +31,7 @@ def classifier(site, model, own, test, sgd_rate):
     def evaluate(model):
         return {"accuracy": (model(test[0]).argmax(dim=1) == test[1]).float().mean()}
 
-    return TorchTask(model, train, evaluate, loss=loss)
+    return TorchTask(model, train, evaluate, loss=loss, private=False)
 
 
 def dealt_out(site, inputs, labels, looks):

@@ -18,7 +18,7 @@ from dflc_node.tasks.own import TaskError
 from dflc_node.tasks.task import Site
 from dflc_node.wire.blobs import in_memory
 
-AXES = np.eye(8, dtype=np.float32)
+AXES = np.eye(8, 400, dtype=np.float32)
 
 
 class Bench:
@@ -27,9 +27,9 @@ class Bench:
     public = None
 
     def __init__(self, founded, monkeypatch, loss, **local):
-        self.founded = founded(Weights({"w": np.zeros(8, np.float32)}, {}), 7)
+        self.founded = founded(Weights({"w": np.zeros(400, np.float32)}, {}), 7)
         self.transition = Transition(self.founded.genesis, in_memory)
-        self.snapshot, self.draft = self.founded.first, np.zeros(8, np.float32)
+        self.snapshot, self.draft = self.founded.first, np.zeros(400, np.float32)
         self.measure, self.now = loss, 0.0
         monkeypatch.setattr(witness, "monotonic", lambda: self.now)
         settings = Local.model_construct(task="own.py:make", **local)
@@ -92,6 +92,15 @@ def test_trials_take_a_fifth_of_the_training_time_and_every_guest_gets_its_turn(
     reports = [node.round(trained) for _ in range(60)]
     assert node.now <= 0.2 * 60 * trained + 3  # a trial that has begun is finished
     assert all(set(said) - {UNTRIED} for said in zip(*reports, strict=True))
+
+
+def test_a_part_that_shrinks_the_weights_is_refused_whatever_the_loss_says(bench):
+    node = bench(lambda _: 1.0)
+    node.snapshot = node.transition.apply(
+        node.snapshot,
+        dict.fromkeys(range(7), in_memory(node.transition.payloads.write_change(-9 * AXES[1], 1))),
+    )
+    assert [node.round(trained=100) for _ in range(12)][-1] == [0, WHOLE]
 
 
 def test_a_report_is_repeated_only_while_it_is_recent(bench):

@@ -50,6 +50,8 @@ class TaskRunner:
             remote.start()
             self.update, self.device = remote.update, remote.device
         log.info("the task trains on %s", self.device)
+        if self.task.public is not None:
+            log.info("the task is private, so this node tries no guests and shows few metrics")
         threadpool_limits(site.threads)
         self._thread = ThreadPoolExecutor(1, "dflc-task")
         self.busy = False

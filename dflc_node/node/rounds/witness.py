@@ -26,6 +26,7 @@ SHARE = 0.2  # of the time for training, that witnessing may take
 # A site that knows its own data by heart has a loss near 0, and would tolerate nothing. So its loss
 # counts as at least this share of that of a model of zeros, up to this value.
 FLOOR = 0.15, 0.5
+SHRINKING = 0.2, 0.4  # the cosines against the weights between which a part comes to be refused
 RECENT = 5  # rounds for which a report is repeated, while there is no time to try the guest again
 
 
@@ -117,11 +118,19 @@ class Witness:
         allowed = self._tolerance * max(abs(base), self._floor)
         for node in sorted(parts, key=lambda node: self._tried.get(node, _NEVER).round):
             started, added = monotonic(), sum_of_parts(self._codec, past, {node: parts[node]})
+            products = np.zeros(3)
             for chunk, values in zip(layout.chunks, added, strict=True):
-                np.add(chunk.of(model), values, out=chunk.of(draft))
+                np.add(weights := chunk.of(model), values, out=chunk.of(draft))
+                products += (
+                    np.vdot(values, weights),
+                    np.vdot(values, values),
+                    np.vdot(weights, weights),
+                )
             task.load_draft()
             found = accepted(base, task.loss(round), allowed * parts[node].leeway)
-            self._tried[node] = _Tried(round, found)
+            self._tried[node] = _Tried(
+                round, min(found, _unless_shrinking(layout.values, *products))
+            )
             if 2 * monotonic() - started > end:
                 return
 
@@ -132,3 +141,11 @@ def accepted(base: float, loss: float | None, allowed: float) -> int:
         return 0
     rise = loss - base
     return HELPS if rise < 0 else WHOLE if rise <= allowed else int(WHOLE * allowed / rise)
+
+
+def _unless_shrinking(values: int, product: float, part: float, model: float) -> int:
+    """Shrinking the weights undoes all that was learnt, too slowly for one round's loss to show."""
+    against = -product / (math.sqrt(part * model) or 1) - 2 / math.sqrt(values)  # beyond chance
+    if not against > SHRINKING[0]:
+        return HELPS
+    return int(WHOLE * max(SHRINKING[1] - against, 0) / (SHRINKING[1] - SHRINKING[0]))
