@@ -29,7 +29,7 @@ CASES = {  # the attack, the perceptron's partition or the fusion task, the opti
     "Copies": "alie dirichlet:0.5 sgd 10",
     "runaway": "sign-flip dirichlet:0.5 sgd 4",
     "steady": "noise dirichlet:0.5 adam 10",
-    "course": "drag+pad iid sgd 4",
+    "course": "label-flip iid sgd 4",
     "witnesses": "ascend+ride iid sgd 4",
 }
 OF_GUESTS = {
