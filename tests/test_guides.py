@@ -19,6 +19,7 @@ def follow(page, folder):
     run_commands(page, folder)
 
 
+@pytest.mark.frameworks
 def test_opacus_goes_on_counting_after_a_restart(tmp_path):
     follow("privacy.md", tmp_path)
     records = Cluster.open(tmp_path / "quiet").history(0)

@@ -68,9 +68,22 @@ def export(
             files.replace(target.with_name(ADAPTER_CONFIG), start.adapter.config.encode())
         with files.drafted(target) as draft:
             save_file(arrays, draft, metadata)
+            _sort_metadata(draft)
     except (OSError, SafetensorError) as error:
         raise DflcError(f"cannot write {target}: {getattr(error, 'strerror', error)}") from error
     return states[0]
+
+
+def _sort_metadata(path: Path) -> None:
+    """safetensors writes the keys in a random order, and every node is to export the same bytes."""
+    framework = msgspec.json.encode(_FRAMEWORK)[1:-1]
+    with path.open("r+b") as file:
+        header = file.read(int.from_bytes(file.read(8), "little"))
+        start = b'{"__metadata__":{'
+        if not header.startswith(start + framework):
+            rest = header.removeprefix(start).replace(b"," + framework, b"", 1)
+            file.seek(8)
+            file.write(start + framework + b"," + rest)
 
 
 def _adapter(genesis: Genesis, trained: Collection[str]) -> Adapter:

@@ -60,4 +60,6 @@ def test_nothing_is_shared_or_best_unless_it_is_agreed(cluster, tmp_path):
     nodes.start(None, "--rounds=3")
     assert nodes.statuses() == [0]
     assert not {"federation", "best"} & nodes.lines(0)[-1].keys()
+    exports = {Cluster.open(nodes.folder).export(tmp_path / "m").read_bytes() for _ in range(20)}
+    assert len(exports) == 1
     assert "--set best=" in one_line(dflc("export", nodes.home(0), tmp_path / "x", "--best"), 2)

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 from safetensors import safe_open
-from safetensors.numpy import load_file, save_file
+from safetensors.numpy import load, load_file, save, save_file
 
 from dflc_node.errors import DflcError
 from dflc_node.home.export import _describe
@@ -66,7 +66,13 @@ def test_old_records_exports_and_fusion_models_open(released):
     succeeds("report", released / "clean")
     assert "through round 6" in (released / "clean/report.html").read_text()
     succeeds("export", released / "clean/node0", again := released / "again")
-    assert again.read_bytes() == (released / "round-6.safetensors").read_bytes()
+    before = (released / "round-6.safetensors").read_bytes()
+    assert save(load(again.read_bytes())) == save(load(before))
+    with (
+        safe_open(again, "numpy") as new,
+        safe_open(released / "round-6.safetensors", "numpy") as old,
+    ):
+        assert new.metadata() == old.metadata() | {"format": "pt"}
     from fusion_models import Model, deciding, read_reports
 
     reports = read_reports(released / "reports.csv")
@@ -212,7 +218,9 @@ def test_a_forged_upgrade_proves_nothing(released, tmp_path):
     forged = old.genesis.upgraded(replace(old.genesis.state, round=99))
     with safe_open(path, "numpy") as file:
         assert "upgraded" not in file.metadata()["dflc"]
-    save_file(load_file(path), path, {"dflc": _describe(forged, [forged.state], None)})
+    save_file(
+        load_file(path), path, {"dflc": _describe(forged, [forged.state], None, adapter=False)}
+    )
     assert "does not hold" in command("verify", path, "--genesis", old.path / "genesis.json").said
     text = json.loads(forged.text)
     text["members"] = text["members"][:1]

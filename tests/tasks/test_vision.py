@@ -118,7 +118,7 @@ def test_incremental_data_grows_and_keeps_what_it_had():
 def test_a_site_that_is_dealt_nothing_sends_nothing(cifar):
     options = site(0, {"data": str(cifar)}, dataset="cifar10", network="mlp").options
     empty = Site(127, 128, "cpu", 0, options)
-    assert len(SiteImages(empty, 32).examples(Turn(1)).labels) == 0
+    assert len(SiteImages(empty, 32).examples(Turn(1))[0].labels) == 0
     assert not any(a.any() for a in update_of(catalogue.build("vision", empty)).parameters.values())
 
 

@@ -226,8 +226,8 @@ def _shared(state: State) -> Iterator[Metric]:
     yield sites
     medians = ((name, median) for name, median, _ in state.shared if median is not None)
     yield _labelled("dflc_federation_metric", "The median of a shared metric.", "name", medians)
-    if state.best:
-        yield GaugeMetricFamily("dflc_best_round", "The round of the best model.", state.best.round)
+    best = state.best.round if state.best else 0
+    yield GaugeMetricFamily("dflc_best_round", "The round of the best model, or 0.", best)
 
 
 def _labelled(name: str, text: str, by: str, rows: Iterable[tuple[object, float]]) -> Metric:
