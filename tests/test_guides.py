@@ -61,7 +61,7 @@ def test_transformers_and_accelerate_load_an_export(tmp_path):
     from accelerate import load_checkpoint_in_model
     from transformers import BertConfig, BertForMaskedLM
 
-    config = BertConfig(50, 8, 1, 2, 16)
+    config = BertConfig(vocab_size=50, hidden_size=12, num_hidden_layers=1, intermediate_size=16)
 
     def make(site):
         from dflc_node import TorchTask
@@ -87,7 +87,17 @@ def test_apps_run_on_the_oldest_flower(tmp_path):
         "--no-deps",
         f"--target={tmp_path}",
     ]
-    subprocess.run([*install, "flwr==1.21.0", "iterators", "tomli", "pycryptodome"], check=True)
+    subprocess.run(
+        [
+            *install,
+            "flwr==1.21.0",
+            "iterators",
+            "tomli",
+            "pycryptodome",
+            "grpcio-health-checking==1.62.3",
+        ],
+        check=True,
+    )
     paths = filter(None, (str(tmp_path), ENVIRONMENT.get("PYTHONPATH")))
     environment = ENVIRONMENT | {"PYTHONPATH": os.pathsep.join(paths)}
     code = "import flwr, pytest; assert flwr.__version__ == '1.21.0'; exit(pytest.main())"
