@@ -41,7 +41,9 @@ class PrivateGradient(nn.Module):
         for start in range(0, len(labels), _AT_ONCE):
             part = slice(start, start + _AT_ONCE)
             each = vmap(grad(of_one), (None, 0, 0))(weights, inputs[part], labels[part])
-            norms = torch.stack([g.flatten(1).norm(dim=1) for g in each.values()]).norm(dim=0)
+            norms = torch.stack([g.reshape(len(g), -1).norm(dim=1) for g in each.values()]).norm(
+                dim=0
+            )
             factors = CLIP / norms.clamp(min=CLIP)
             for name, gradients in each.items():
                 sums[name] += torch.tensordot(factors, gradients, 1)

@@ -95,15 +95,14 @@ def buffers_among(arrays: Arrays) -> set[str]:
     found = {name for name, array in floats.items() if not np.isfinite(array).all()}
     if not all(map(str.isdecimal, arrays)):
         return found | {name for name in arrays if _STATISTIC.search(name)}
+    if statistics := set(_batch_norms(arrays)):
+        return found | statistics
     # One liar could drive an averaged variance negative, so what looks like one is a buffer.
-    found |= {name for name, array in floats.items() if array.ndim == 1 and (array > 0).all()}
-    for scale, statistics in _batch_norms(arrays):
-        found = (found - scale) | statistics
-    return found
+    return found | {name for name, a in floats.items() if a.ndim == 1 and (a > 0).all()}
 
 
-def _batch_norms(arrays: Arrays) -> Iterator[tuple[set[str], set[str]]]:
-    """The scale and the statistics of each, by their order in PyTorch and in Keras."""
+def _batch_norms(arrays: Arrays) -> Iterator[str]:
+    """Their statistics, by their order in PyTorch and in Keras."""
     names, values = list(arrays), list(arrays.values())
     for place in range(1, len(values)):
         mean, variance, *rest = values[place - 1 : place + 2]
@@ -113,4 +112,4 @@ def _batch_norms(arrays: Arrays) -> Iterator[tuple[set[str], set[str]]]:
         affine = place >= 3 and all(a.shape == mean.shape for a in values[place - 3 : place - 1])
         fresh = affine and (values[place - 3] == 1).all() and (variance == 1).all()
         if counted or (fresh and not (mean.any() or values[place - 2].any())):
-            yield {names[place - 3]} if affine else set(), set(names[place - 1 : place + 1])
+            yield from names[place - 1 : place + 1]
