@@ -30,7 +30,7 @@ def subject(rng):
 
 def brighter(rng):
     """All inputs alike, but for a few."""
-    return np.outer(rng.normal(size=OUTPUTS), 3 + 1.2 * (np.arange(INPUTS) < 4))
+    return np.outer(rng.normal(size=OUTPUTS), 30 + 20 * (np.arange(INPUTS) >= INPUTS - 4))
 
 
 def words(rng):
