@@ -59,8 +59,8 @@ def best_round(home: Home) -> int:
             "this cluster chooses no best model; make one with --set share=accuracy --set "
             "best=accuracy:max"
         )
-    ledger = home.ledger()
-    if damage := ledger.shortfall(home.known_final()):
+    known_final, ledger = home.known_final(), home.ledger()
+    if damage := ledger.shortfall(known_final):
         raise DamageError(f"{damage}; {way_out(home, ledger)}")
     if not (best := ledger.state(ledger.final).best):
         raise UsageError(
