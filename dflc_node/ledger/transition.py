@@ -83,14 +83,11 @@ class Transition:
         proofs = self._proofs(parent, payloads)
         counted = {n: p for n, p in payloads.items() if p.update is not None and n not in proofs}
         weights, trust = np.zeros(len(nodes)), np.array(parent.trust)
-        kept = (
-            before.blobs[digest] if digest else None for digest in (parent.history, parent.course)
-        )
         made = _Made(
             before.blobs[parent.model],
-            next(kept),
-            next(kept),
-            tuple(before.blobs[d] for d in parent.moments),
+            before.blobs[parent.history] if parent.history else None,
+            before.blobs[parent.course] if parent.course else None,
+            tuple(before.blobs[digest] for digest in parent.moments),
         )
         latest, guests = list(parent.latest), dict[int, float]()
 
@@ -177,7 +174,7 @@ class Transition:
         memory, past = self._memory(before), self.past(before, excluded)
         step = Step(self._rule, memory, Updates(self._codec, entries, past))
         chunks, vectors = step.chunks(), self._moments(before)
-        if self._outer[:2] != ("none", 1):
+        if self._outer.rule != "none" or self._outer.rate != 1:
             chunks = self._outer.steps(self._layout, chunks, vectors)
         model = self._make_blob(self._model(before.model, counted, chunks))
         moments = tuple(self._make_blob([raw(vector)]) for vector in vectors)

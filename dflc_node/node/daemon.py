@@ -263,9 +263,8 @@ class Node:
         await self._trainer.evaluated()
         await self._round_log.flushed()
         self.events.publish(Finished())
-        if (
-            self._replica.last_round <= self._genesis.state.round
-        ):  # peers have it from their genesis
+        # Peers have that round from their genesis.
+        if self._replica.last_round <= self._genesis.state.round:
             return
         linger = self._local.linger + 2 * self._deadlines.delay
         await until(lambda: not any(map(self._is_needed_by, self._peers)), linger)
